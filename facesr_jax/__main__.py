@@ -1,0 +1,5 @@
+"""`python -m facesr_jax` is the `facesr` command."""
+
+from facesr_jax.cli import main
+
+main()

@@ -1,0 +1,68 @@
+"""What the commands say. Results go to standard output, and all else to standard error."""
+
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from rich import box, progress
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from facesr_jax.stages.base import Progress
+
+
+def printable(text: str) -> str:
+    """Spell out control characters and stray bytes, so a file's name cannot drive the terminal."""
+
+    def is_unsafe(char: str) -> bool:
+        return char < " " or "\x7f" <= char <= "\x9f" or "\ud800" <= char <= "\udfff"
+
+    return "".join(ascii(char)[1:-1] if is_unsafe(char) else char for char in text)
+
+
+def say(message: str) -> None:
+    """Tell the user something, on one line."""
+    sys.stderr.write(printable(message) + "\n")
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Print a table whose cells appear as they are, never as markup."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False)
+    for header in headers:
+        table.add_column(header, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    Console(width=None if sys.stdout.isatty() else 10_000).print(table)
+
+
+@contextmanager
+def progress_bars() -> Iterator[Progress]:
+    """Yield a callback that keeps a bar, with the time remaining, for each task it hears of."""
+    console = Console(stderr=True)
+    bars = progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeRemainingColumn(),
+        console=console,
+        transient=True,
+        redirect_stdout=sys.stdout.isatty(),
+        disable=not console.is_terminal,
+    )
+    tasks: dict[str, progress.TaskID] = {}
+    logged: dict[str, float] = {}
+
+    def report(name: str, done: int, total: int) -> None:
+        if name not in tasks:
+            tasks[name] = bars.add_task(name, total=total)
+        bars.update(tasks[name], completed=done, total=total)
+        task = bars.tasks[tasks[name]]
+        # A log file gets a line now and then in place of a bar.
+        elapsed, left = task.elapsed or 0, task.time_remaining
+        if bars.disable and left and elapsed > logged.get(name, 0) + 30:
+            logged[name] = elapsed
+            say(f"{name}: {done} of {total}, about {left // 60:.0f}:{left % 60:02.0f} left")
+
+    with bars:
+        yield report

@@ -1,0 +1,120 @@
+"""What the commands that stream many files have in common."""
+
+import itertools
+import json
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import jax
+import typer
+
+from facesr_jax.checks import size_text
+from facesr_jax.cli.console import progress_bars, say
+from facesr_jax.io.folders import Source, find_sources, read_path_list
+from facesr_jax.io.hosts import Hosts
+from facesr_jax.io.images import Picture
+from facesr_jax.io.jobs import Job, protect, write_json_lines
+from facesr_jax.model import Model
+from facesr_jax.pipeline import faces_at_once
+
+_MOST_CROP_PIXELS = 1024 * 1024
+
+
+def join_hosts(
+    distributed: bool, coordinator: str | None, processes: int | None, process_id: int | None
+) -> Hosts:
+    """Meet the other hosts if asked to. This must come before any use of a device."""
+    asked = distributed or (coordinator, processes, process_id) != (None, None, None)
+    return Hosts.join(coordinator, processes, process_id) if asked else Hosts()
+
+
+def list_inputs(
+    inputs: list[Path] | None, files_from: Path | None, out: Path | None
+) -> list[Source]:
+    """Return the sources that the command line and `--files-from` name."""
+    paths = [*(inputs or []), *(read_path_list(files_from) if files_from else [])]
+    if not paths:
+        raise ValueError("there are no inputs; name files or folders, or pass --files-from")
+    return find_sources(paths, outside=out)
+
+
+def default_batch_size(model: Model) -> int:
+    """Return how many faces fill every local device. Inputs of any size go one at a time."""
+    return (
+        1
+        if model.shape is None
+        else min(faces_at_once(model.shape), 512) * jax.local_device_count()
+    )
+
+
+def read_input(source: Source, model: Model) -> Picture | None:
+    """Return a source's picture, if it is an image, refusing one of the wrong size."""
+    picture = source.read(say)
+    if picture is None:
+        return None
+    size = f"{source.path} is {size_text(picture.shape)}"
+    if model.input_shape is None:
+        if picture.grey.size > _MOST_CROP_PIXELS:
+            raise ValueError(f"{size}, past the 1 megapixel of a face crop; use facesr restore")
+    elif picture.shape != model.input_shape:
+        raise ValueError(
+            f"{size}, but the model takes {size_text(model.input_shape)} (height x width); "
+            "resize it, or fit a model at that size"
+        )
+    return picture
+
+
+@dataclass
+class Run:
+    """A command's pass over its sources, and how its failures are reported."""
+
+    task: str
+    sources: Sequence[Source]
+    hosts: Hosts = Hosts()
+    failures_file: Path | None = None
+    as_json: bool = False
+    failures: Sequence[dict[str, str]] = ()
+
+    def protect_failures_file(self, *inputs: Path | None) -> None:
+        """Refuse a `--failures` file that holds anything but an earlier list of failures."""
+        if (path := self.failures_file) is not None:
+            originals = [source.path for source in self.sources] + [p for p in inputs if p]
+            protect([path], originals, replace=True)
+            if path.exists() and path.read_bytes()[:8] not in (b"", b'{"file":'):
+                raise ValueError(f"{path} exists and is no list of failures; write elsewhere")
+
+    @contextmanager
+    def job(self, batch_size: int) -> Iterator[Job]:
+        """Yield this host's job under a progress bar, then collect all hosts' failures."""
+        own, done = self.hosts.share(self.sources), itertools.count(1)
+        with (
+            progress_bars() as report,
+            Job(
+                own, batch_size, self._tell, lambda: report(self.task, next(done), len(own))
+            ) as job,
+        ):
+            yield job
+        failures = [item for part in self.hosts.gather("failures", job.failures) for item in part]
+        self.failures = failures
+        if self.failures_file and self.hosts.index == 0:
+            write_json_lines(self.failures_file, failures)
+
+    def finish(self, done: int) -> None:
+        """Exit with an error if any file failed, or if none of them was an image."""
+        if self.failures:
+            if len(self.sources) > 1:
+                say(f"{len(self.failures)} of {len(self.sources)} files failed.")
+            raise typer.Exit(1)
+        if not sum(self.hosts.gather("done", done)):
+            raise ValueError(
+                f"{self.sources[0].path.parent} holds no images; name a folder that does"
+            )
+
+    def _tell(self, failure: dict[str, str]) -> None:
+        if self.as_json:
+            sys.stderr.write(json.dumps(failure) + "\n")
+        else:
+            say(f"Error: {failure['error']}")

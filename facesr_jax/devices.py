@@ -1,0 +1,67 @@
+"""Spread a batch over this host's devices."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+_WHOLE, _SPLIT = PartitionSpec(), PartitionSpec("faces")
+
+
+def _mesh(devices: int) -> Mesh:
+    return Mesh(np.array(jax.local_devices()[:devices]), ("faces",))
+
+
+def replicate(tree: Any) -> Any:
+    """Copy a model to every local device once, rather than with each batch."""
+    devices = jax.local_device_count()
+    return tree if devices == 1 else jax.device_put(tree, NamedSharding(_mesh(devices), _WHOLE))
+
+
+def across_devices(function: Callable[[Any, Any], Any], model: Any, batch: Any) -> Any:
+    """Return `function(model, batch)` as NumPy arrays, each local device taking a share.
+
+    `batch` and the result are arrays, or pytrees of them, with faces on the first axis. Pass the
+    same function each time: compiled code is kept for it.
+    """
+    count, devices = len(jax.tree.leaves(batch)[0]), jax.local_device_count()
+    rows = np.arange(count + -count % devices).clip(max=count - 1)
+    batch = jax.tree.map(lambda x: np.asarray(x)[rows], batch)
+    results = _sharded(function, devices)(model, batch)
+    return jax.tree.map(lambda x: np.asarray(x)[:count], results)
+
+
+@cache
+def _sharded(function: Callable[[Any, Any], Any], devices: int) -> Callable[[Any, Any], Any]:
+    if devices > 1:
+        function = jax.shard_map(
+            function,
+            mesh=_mesh(devices),
+            in_specs=(_WHOLE, _SPLIT),
+            out_specs=_SPLIT,
+            check_vma=False,
+        )
+    return jax.jit(function)
+
+
+def mean_gradient(
+    loss: Callable[[Any, Any, Any], jax.Array], parameters: Any, shared: Any, batch: Any
+) -> Any:
+    """Return the gradient in `parameters` of `loss(parameters, shared, batch)`, a mean over faces.
+
+    The batch is split over as many local devices as divide it evenly.
+    """
+    count = len(jax.tree.leaves(batch)[0])
+    devices = max(n for n in range(1, jax.local_device_count() + 1) if count % n == 0)
+    if devices == 1:
+        return jax.grad(loss)(parameters, shared, batch)
+    return jax.shard_map(
+        lambda *arguments: jax.lax.pmean(jax.grad(loss)(*arguments), "faces"),
+        mesh=_mesh(devices),
+        in_specs=(_WHOLE, _WHOLE, _SPLIT),
+        out_specs=_WHOLE,
+        check_vma=False,
+    )(parameters, shared, batch)

@@ -1,0 +1,238 @@
+"""Find the images in folders, group them by person, and name their outputs."""
+
+import os
+import re
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Literal, NamedTuple, get_args
+
+import numpy as np
+from jaxtyping import Float
+
+from facesr_jax.checks import size_text
+from facesr_jax.io.files import PathLike
+from facesr_jax.io.images import NotAnImageError, Picture, fit_to, read_picture
+from facesr_jax.settings import unknown_name
+
+LabelRule = Literal["auto", "folders", "prefix", "stem", "none"]
+Notify = Callable[[str], None]
+
+IMAGE_SUFFIXES = {
+    *(".png", ".apng", ".gif", ".bmp", ".tif", ".tiff", ".pgm", ".ppm", ".pbm", ".pnm"),
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".jp2", ".jxl", ".webp", ".avif", ".heic", ".heif"),
+}
+_MOST_SIDE = 1024
+
+
+class Source(NamedTuple):
+    """A file that may be an image.
+
+    Attributes:
+        path: Where it is.
+        relative: Its path below the folder that was named, or just its name.
+        required: Whether failing to decode it is an error, because it has an image suffix or was
+            named itself.
+    """
+
+    path: Path
+    relative: Path
+    required: bool
+
+    @property
+    def stem(self) -> Path:
+        """The relative path less an image suffix. Yale's `subject01.happy` has none to lose."""
+        is_image = self.relative.suffix.lower() in IMAGE_SUFFIXES
+        return self.relative.with_suffix("") if is_image else self.relative
+
+    @property
+    def number(self) -> int:
+        """A number that depends only on the relative name, to seed this file's noise in any job."""
+        return zlib.crc32(os.fsencode(self.stem.as_posix())) >> 1
+
+    def read(self, notify: Notify) -> Picture | None:
+        """Return the picture, or None for a file such as a README."""
+        try:
+            picture = read_picture(self.path)
+        except NotAnImageError:
+            if self.required:
+                raise
+            notify(f"Passed over {self.path}: not an image.")
+            return None
+        if picture.frames > 1:
+            notify(f"{self.path} has {picture.frames} frames; using the first.")
+        return picture
+
+
+class Faces(NamedTuple):
+    """Grey faces of one size, with each one's file and, if there are labels, its person."""
+
+    images: Float[np.ndarray, "faces H W"]
+    labels: tuple[str, ...] | None
+    sources: tuple[Source, ...]
+
+
+def ignore(message: str) -> None:
+    """Say nothing."""
+
+
+def find_sources(inputs: Iterable[PathLike], *, outside: PathLike | None = None) -> list[Source]:
+    """List the named files and all files below the named folders, in natural order, once each.
+
+    Hidden files are passed over, and so is the sub-folder `outside`, where outputs go.
+    """
+    skipped = set() if outside is None else {Path(outside).resolve()}
+    sources: dict[str, Source] = {}
+    for given in map(Path, inputs):
+        if given.is_dir():
+            found = [
+                Source(path, path.relative_to(given), path.suffix.lower() in IMAGE_SUFFIXES)
+                for path in _walk(given, skipped)
+            ]
+            if not found:
+                raise ValueError(f"{given} holds no images; name a folder that does")
+        else:
+            found = [Source(given, Path(given.name), required=True)]
+        for source in found:
+            sources.setdefault(os.path.abspath(source.path), source)
+    return list(sources.values())
+
+
+def read_path_list(path: PathLike) -> list[Path]:
+    """Return the paths in a text file that has one on each line."""
+    text = Path(path).read_text(encoding="utf-8-sig", errors="surrogateescape")
+    if "\0" in text:
+        raise ValueError(f"{path} is not UTF-8 text with one path a line; save it as that")
+    return [Path(line) for line in text.split("\n") if line.strip()]
+
+
+def _walk(folder: Path, skipped: set[Path]) -> Iterator[Path]:
+    def natural(path: Path) -> tuple[list[int | str], str]:
+        parts = re.split(r"([0-9]+)", path.name.casefold())
+        return [int(part) if index % 2 else part for index, part in enumerate(parts)], path.name
+
+    skipped = skipped | {folder.resolve()}  # a link back up would otherwise never end
+    for path in sorted(folder.iterdir(), key=natural):
+        if path.name.startswith("."):
+            continue
+        if path.is_dir():
+            if path.resolve() not in skipped:
+                yield from _walk(path, skipped)
+        elif path.is_file() or not path.exists():  # a broken link is reported when it is read
+            yield path
+
+
+def is_image(source: Source, notify: Notify) -> bool:
+    """Return False for a file such as a README. A damaged image counts, and fails when read."""
+    try:
+        return source.required or source.read(notify) is not None
+    except ValueError:
+        return True
+
+
+def label_sources(
+    sources: Sequence[Source], rule: str = "auto", *, known: Sequence[str] = ()
+) -> tuple[str, ...] | None:
+    """Return the person in each file, or None if the rule finds no grouping.
+
+    With `auto`, prefixes need no repeats if all of them are `known` names.
+    """
+    if rule not in get_args(LabelRule):
+        raise unknown_name("labels rule", rule, get_args(LabelRule))
+    loose = [source.path for source in sources if len(source.relative.parts) == 1]
+    if rule == "folders" or (rule == "auto" and len(loose) < len(sources)):
+        if loose:
+            raise ValueError(
+                f"{loose[0]} is in no person's sub-folder; move it into one, or choose other "
+                "--labels (prefix, stem or none)"
+            )
+        return tuple(source.relative.parts[0] for source in sources)
+    if rule == "stem":
+        return tuple(source.stem.name for source in sources)
+    prefixes = tuple(source.relative.name.split(".")[0] for source in sources)
+    repeated = sum(count > 1 for count in Counter(prefixes).values())
+    is_grouping = repeated >= 2 or set(prefixes) <= set(known)
+    return prefixes if rule == "prefix" or (rule == "auto" and is_grouping) else None
+
+
+def check_size(size: tuple[int, int] | None) -> tuple[int, int] | None:
+    """Return a size to bring faces to, refusing an absurd one."""
+    if size is not None and not 0 < min(size) <= max(size) <= _MOST_SIDE:
+        raise ValueError(
+            f"size {size_text(size)} is out of range; sides run from 1 to {_MOST_SIDE}"
+        )
+    return size
+
+
+def load_faces(
+    folder: PathLike,
+    *,
+    labels: str = "auto",
+    size: tuple[int, int] | None = None,
+    notify: Notify = ignore,
+) -> Faces:
+    """Read every image below a folder as a grey face.
+
+    Args:
+        folder: Where the faces are.
+        labels: How files are grouped into people: a `LabelRule`.
+        size: Height and width to crop and resize to. Without it the faces must be of one size.
+        notify: Told of each file that is passed over.
+    """
+    check_size(size)
+    images: list[np.ndarray] = []
+    kept: list[Source] = []
+    for source in find_sources([folder]):
+        if (picture := source.read(notify)) is None:
+            continue
+        images.append(picture.grey if size is None else fit_to(picture.grey, size))
+        kept.append(source)
+        if images[-1].shape != images[0].shape:
+            raise ValueError(
+                f"{source.path} is {size_text(images[-1].shape)}, but {kept[0].path} is "
+                f"{size_text(images[0].shape)} (height x width); pass --size to give all one size"
+            )
+    if not images:
+        raise ValueError(f"{folder} holds no images; name a folder that does")
+    return Faces(np.stack(images), label_sources(kept, labels), tuple(kept))
+
+
+def output_names(sources: Sequence[Source], endings: Sequence[str] = (".png",)) -> list[Path]:
+    """Return a relative name for each source, to which any of `endings` adds up uniquely.
+
+    Names that would clash keep their suffix, then gain their input folder's name, then a number.
+    Letter case is ignored, since many file systems ignore it.
+    """
+
+    def claims(name: Path) -> list[str]:
+        return [f"{name}{ending}".casefold() for ending in endings]
+
+    def with_suffix(source: Source, _: Path) -> Path:
+        suffixes = suffixes_by_stem[str(source.stem).casefold()]
+        return source.relative if len(suffixes) > 1 else source.stem
+
+    def with_folder(source: Source, name: Path) -> Path:
+        root = Path(os.path.abspath(source.path)).parents[len(source.relative.parts) - 1]
+        return root.name / name
+
+    suffixes_by_stem: dict[str, set[str]] = {}
+    for source in sources:
+        suffixes = suffixes_by_stem.setdefault(str(source.stem).casefold(), set())
+        suffixes.add(source.relative.suffix.casefold())
+
+    names = [source.stem for source in sources]
+    for lengthen in (with_suffix, with_folder):
+        counts = Counter(claim for name in names for claim in claims(name))
+        names = [
+            lengthen(source, name) if max(counts[claim] for claim in claims(name)) > 1 else name
+            for source, name in zip(sources, names, strict=True)
+        ]
+    taken: set[str] = set()
+    for index, name in enumerate(names):
+        number = 1
+        while taken.intersection(claims(names[index])):
+            number += 1
+            names[index] = name.with_name(f"{name.name}-{number}")
+        taken.update(claims(names[index]))
+    return names

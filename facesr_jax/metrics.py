@@ -1,0 +1,48 @@
+"""Image quality scores, one for each image, for pixels in [0, 1]."""
+
+import chex
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from facesr_jax.ops.linear import separable
+
+Images = Float[Array, "*batch H W"]
+Scores = Float[Array, "*batch"]
+
+
+def quantise(images: Images) -> Images:
+    """Return images as an 8-bit file would hold them."""
+    return jnp.round(jnp.clip(images, 0, 1) * 255) / 255
+
+
+def rmse(images: Images, truth: Images) -> Scores:
+    """Return the root-mean-square error, on the 0-255 scale."""
+    chex.assert_equal_shape([images, truth], exception_type=ValueError)
+    return 255 * jnp.sqrt(jnp.mean((images - truth) ** 2, axis=(-2, -1)) + 1e-20)
+
+
+def psnr(images: Images, truth: Images) -> Scores:
+    """Return the peak signal-to-noise ratio in dB. Equal images score 200, not infinity."""
+    return 20 * jnp.log10(255 / rmse(images, truth))
+
+
+def ssim(images: Images, truth: Images) -> Scores:
+    """Return structural similarity under an 11x11 Gaussian window of sigma 1.5 (Wang et al.)."""
+    chex.assert_equal_shape([images, truth], exception_type=ValueError)
+
+    def window(size: int) -> np.ndarray:
+        reach = min(5, (size - 1) // 2)
+        lag = np.arange(size) - np.arange(reach, size - reach)[:, None]
+        weights = np.exp(-0.5 * (lag / 1.5) ** 2) * (np.abs(lag) <= reach)
+        return weights / weights.sum(axis=1, keepdims=True)
+
+    # Centring keeps the variances from cancelling in float32.
+    x, y = images - 0.5, truth - 0.5
+    moments = separable(jnp.stack([x, y, x * x + y * y, x * y]), *map(window, x.shape[-2:]))
+    variances = moments[2] - moments[0] ** 2 - moments[1] ** 2
+    covariance = moments[3] - moments[0] * moments[1]
+    first, second = moments[:2] + 0.5
+    brightness = (2 * first * second + 0.01**2) / (first**2 + second**2 + 0.01**2)
+    structure = (2 * covariance + 0.03**2) / (variances + 0.03**2)
+    return jnp.mean(brightness * structure, axis=(-2, -1))

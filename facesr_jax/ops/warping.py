@@ -1,0 +1,36 @@
+"""Resampling under a similarity transform, differentiable in the transform."""
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+Points = Float[Array, "2 2"]
+
+
+def warp(
+    image: Float[Array, "h w"], source: Points, target: Points, shape: tuple[int, int]
+) -> Array:
+    """Return `image` turned, scaled and moved so that two `source` points land on `target`.
+
+    Points are (x, y), with the first pixel's centre at (0.5, 0.5). Interpolation is bicubic, edge
+    pixels repeat, and nothing is antialiased: blur first when shrinking.
+    """
+    start, goal = (points[:, 0] + 1j * points[:, 1] for points in (source, target))
+    centres = jnp.arange(shape[1]) + 0.5 + 1j * (jnp.arange(shape[0])[:, None] + 0.5)
+    place = start[0] + (centres - goal[0]) * (start[1] - start[0]) / (goal[1] - goal[0])
+    rows, down = _taps(place.imag - 0.5, image.shape[0])
+    columns, across = _taps(place.real - 0.5, image.shape[1])
+    return jnp.sum(image[rows[:, None], columns] * down[:, None] * across, axis=(0, 1))
+
+
+def _taps(position: Array, size: int) -> tuple[Array, Array]:
+    """Return the four pixels around each position, and their Catmull-Rom weights."""
+    whole = jnp.floor(position)
+    t = position - whole
+    weights = [
+        -0.5 * t * (1 - t) ** 2,
+        1 + t**2 * (1.5 * t - 2.5),
+        1 + (1 - t) ** 2 * (-1 - 1.5 * t),
+        -0.5 * t**2 * (1 - t),
+    ]
+    indices = whole.astype(jnp.int32) + jnp.arange(-1, 3)[:, None, None]
+    return indices.clip(0, size - 1), jnp.stack(weights)

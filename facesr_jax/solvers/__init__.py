@@ -1,0 +1,19 @@
+"""Solvers that know nothing of images."""
+
+from facesr_jax.solvers.message_passing import belief_propagation
+from facesr_jax.solvers.nonnegative import nmf, nonnegative_quadratic
+from facesr_jax.solvers.proximal import fista, soft_threshold
+from facesr_jax.solvers.selection import nearest, top_k
+from facesr_jax.solvers.working_set import SparseCodes, lasso
+
+__all__ = [
+    "SparseCodes",
+    "belief_propagation",
+    "fista",
+    "lasso",
+    "nearest",
+    "nmf",
+    "nonnegative_quadratic",
+    "soft_threshold",
+    "top_k",
+]

@@ -1,0 +1,43 @@
+"""Gradients of a sparse solution from its optimality conditions, not from the solver's steps."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+
+def on_active_set(
+    solution: Float[Array, "*batch n"],
+    gram: Float[Array, "*batch n n"],
+    target: Float[Array, "*batch n"],
+    active: Bool[Array, "*batch n"],
+) -> Float[Array, "*batch n"]:
+    """Return `solution`, with the gradient of the x that solves (gram x = target) on `active`."""
+    return _on_active_set(jax.lax.stop_gradient(solution), gram, target, active)
+
+
+@jax.custom_jvp
+def _on_active_set(solution: Array, gram: Array, target: Array, active: Array) -> Array:
+    return solution
+
+
+@_on_active_set.defjvp
+def _tangent(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    solution, gram, _, active = primals
+    _, gram_change, target_change, _ = tangents
+    solution = _on_active_set(*primals)
+    pull = target_change - jnp.einsum(
+        "...ij,...j->...i", gram_change, solution, precision="highest"
+    )
+
+    scale = active * jax.lax.rsqrt(jnp.diagonal(gram, axis1=-2, axis2=-1) + 1e-20)
+    unit = gram * scale[..., :, None] * scale[..., None, :]
+    # Near-duplicate atoms make the system singular, so it is damped. One refinement then squares
+    # the damping's error in every direction that the data do determine.
+    damping = jnp.finfo(gram.dtype).eps ** 0.5
+    inverse = jnp.linalg.inv(unit + (damping + ~active[..., None]) * jnp.eye(gram.shape[-1]))
+
+    def solve(right: Array) -> Array:
+        return jnp.einsum("...ij,...j->...i", inverse, right, precision="highest")
+
+    rough = solve(scale * pull)
+    return solution, scale * (rough + damping * solve(rough))

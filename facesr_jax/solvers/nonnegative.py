@@ -1,0 +1,72 @@
+"""Non-negative quadratic programs, and non-negative matrix factorisation."""
+
+from functools import partial
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from facesr_jax.solvers.implicit import on_active_set
+from facesr_jax.solvers.proximal import fista
+
+Updates = Literal["multiplicative", "accelerated"]
+
+_matmul = partial(jnp.matmul, precision="highest")
+
+
+def nonnegative_quadratic(
+    gram: Float[Array, "n n"], targets: Float[Array, "problems n"], *, steps: int
+) -> Float[Array, "problems n"]:
+    """Minimise ½ xᵀ gram x - targetᵀ x over x >= 0, by accelerated projected gradient.
+
+    The gradient comes from the active set, so its memory does not grow with `steps`.
+    """
+    fixed_gram, fixed_targets = jax.lax.stop_gradient((gram, targets.T))
+    # Row sums bound the matrix from above, and give each coordinate its own safe step.
+    rate = 1 / (jnp.abs(fixed_gram).sum(axis=1, keepdims=True) + 1e-20)
+
+    def descend(x: Array) -> Array:
+        return jnp.maximum(x - rate * (_matmul(fixed_gram, x) - fixed_targets), 0)
+
+    solution = fista(descend, jnp.zeros_like(fixed_targets), steps=steps).T
+    grams = jnp.broadcast_to(gram, (len(targets), *gram.shape))
+    return on_active_set(solution, grams, targets, solution > 0)
+
+
+@partial(jax.jit, static_argnames=("rank", "iterations", "updates"))
+def nmf(
+    key: PRNGKeyArray,
+    data: Float[Array, "samples n"],
+    *,
+    rank: int,
+    iterations: int,
+    updates: Updates = "accelerated",
+) -> tuple[Float[Array, "samples rank"], Float[Array, "rank n"]]:
+    """Minimise |data - codes @ basis|² over non-negative factors, and return both.
+
+    `multiplicative` is Lee and Seung's rule (Yang et al., Eq. 2). `accelerated` reuses each pair
+    of large products for several cheap projected-gradient steps, and needs far fewer iterations.
+    """
+    codes_key, basis_key = jax.random.split(key)
+    size = 2 * jnp.sqrt(data.mean() / rank)
+    codes = size * jax.random.uniform(codes_key, (rank, data.shape[0]), data.dtype, 0.01)
+    basis = size * jax.random.uniform(basis_key, (rank, data.shape[1]), data.dtype, 0.01)
+
+    def improve(factor: Array, other: Array, targets: Array, steps: int) -> Array:
+        gram = _matmul(other, other.T)
+        if updates == "multiplicative":
+            return factor * targets / (_matmul(gram, factor) + 1e-12)
+        rate = 1 / (gram.sum(axis=1, keepdims=True) + 1e-12)
+        keep, pull = jnp.eye(rank, dtype=gram.dtype) - rate * gram, rate * targets
+        return fista(
+            lambda x: jnp.maximum(_matmul(keep, x) + pull, 0), factor, steps=steps, restart=False
+        )
+
+    def alternate(_: int, factors: tuple[Array, Array]) -> tuple[Array, Array]:
+        codes, basis = factors
+        codes = improve(codes, basis, _matmul(basis, data.T), 60)
+        return codes, improve(basis, codes, _matmul(codes, data), 12)
+
+    codes, basis = jax.lax.fori_loop(0, iterations, alternate, (codes, basis))
+    return codes.T, basis

@@ -1,0 +1,41 @@
+"""Accelerated proximal gradient on batches of small quadratic programs.
+
+Problems lie along the last axis, so each operation runs along one long vector.
+"""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+
+def soft_threshold(x: Float[Array, "*shape"], amount: ArrayLike) -> Float[Array, "*shape"]:
+    """Return the proximal point of `amount * |x|₁`."""
+    return x - jnp.clip(x, -jnp.asarray(amount), amount)
+
+
+def fista(
+    descend: Callable[[Array], Array],
+    start: Float[Array, "n problems"],
+    *,
+    steps: int,
+    restart: bool = True,
+) -> Float[Array, "n problems"]:
+    """Iterate `descend`, one proximal gradient step, with Nesterov's momentum.
+
+    With `restart`, a problem's momentum is dropped whenever it points uphill, which makes
+    convergence linear once the support has settled. Short runs are faster without the test.
+    """
+
+    def step(_: int, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        x, ahead, age = state
+        new = descend(ahead)
+        momentum = age / (age + 3)
+        if restart:
+            downhill = jnp.sum((ahead - new) * (new - x), axis=0) <= 0
+            momentum, age = momentum * downhill, age * downhill
+        return new, new + momentum * (new - x), age + 1
+
+    age = jnp.zeros_like(start[0] if restart else start[0, 0])
+    return jax.lax.fori_loop(0, steps, step, (start, start, age))[0]

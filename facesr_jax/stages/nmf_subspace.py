@@ -1,0 +1,59 @@
+"""Yang et al., "Face Hallucination via Sparse Coding", step one: the parts-based subspace."""
+
+from jaxtyping import PRNGKeyArray
+
+from facesr_jax.ops.degradation import Degradation
+from facesr_jax.ops.filters import laplacian
+from facesr_jax.ops.linear import einsum
+from facesr_jax.settings import fixed, pytree, static, traced
+from facesr_jax.solvers.nonnegative import Updates, nmf, nonnegative_quadratic
+from facesr_jax.stages.base import Arrays, Diagnostics, High, Low, Stage, Training
+
+
+@pytree
+class NMFSubspace(Stage):
+    """Minimise |M W c - low|² + smoothness * |Γ W c|² over c >= 0 (Yang et al., Eq. 5).
+
+    Attributes:
+        rank: Number of basis faces (r); 0 takes the paper's pixels * faces / (pixels + faces).
+        updates: How the basis W is learned; the paper's rule is `multiplicative`.
+        iterations: Alternations between the two factors.
+        steps: Projected-gradient steps for each face.
+        smoothness: Weight of the high-pass prior (λ). Γ is the Laplacian.
+        strength: How far the estimate moves to W c; the paper goes all the way.
+    """
+
+    rank: int = fixed(64, least=0, most=4096)
+    updates: Updates = fixed("accelerated")
+    iterations: int = fixed(20, most=100_000)
+    steps: int = static(300, most=100_000)
+    smoothness: float = 0.005
+    strength: float = traced(1.0, most=1)
+
+    learns_from_estimates = False
+    non_negative = ("basis",)
+
+    def working_floats(self, shape: tuple[int, int], scale: int, faces: int) -> int:
+        """Return the size of the basis."""
+        return (self.rank or faces) * shape[0] * shape[1]
+
+    def fit(self, key: PRNGKeyArray, training: Training) -> Arrays:
+        """Return the basis faces, each scaled to a brightest pixel of 1."""
+        data = training.faces.reshape(len(training.faces), -1).clip(0)
+        rank = self.rank or max(data.size // sum(data.shape), 1)
+        basis = nmf(key, data, rank=rank, iterations=self.iterations, updates=self.updates)[1]
+        basis /= basis.max(axis=1, keepdims=True) + 1e-12
+        # Multiplicative updates leave denormal values behind, which slow every later product.
+        return {"basis": (basis * (basis > 1e-9)).reshape(rank, *training.faces.shape[1:])}
+
+    def apply(
+        self, arrays: Arrays, degradation: Degradation, low: Low, estimate: High
+    ) -> tuple[High, Diagnostics]:
+        """Move the estimate to the most probable face in the subspace."""
+        basis = arrays["basis"]
+        reduced, rough = degradation(basis), laplacian(basis)
+        gram = einsum("ihw,jhw->ij", reduced, reduced)
+        gram += self.smoothness * einsum("ihw,jhw->ij", rough, rough)
+        codes = nonnegative_quadratic(gram, einsum("bhw,rhw->br", low, reduced), steps=self.steps)
+        face = einsum("br,rhw->bhw", codes, basis)
+        return estimate + self.strength * (face - estimate), {"coefficients": codes}

@@ -1,0 +1,261 @@
+"""Yang et al., "Face Hallucination via Sparse Coding", step two: coupled patch dictionaries."""
+
+from functools import partial
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from facesr_jax.chunks import map_chunks
+from facesr_jax.ops.degradation import Degradation
+from facesr_jax.ops.filters import derivatives
+from facesr_jax.ops.linear import einsum
+from facesr_jax.ops.patches import Grid, assemble, extract
+from facesr_jax.ops.wavefront import leading_overlap, raster_scan
+from facesr_jax.settings import fixed, pytree, static, traced
+from facesr_jax.solvers.dictionary import CodeStatistics, unit_rows
+from facesr_jax.solvers.working_set import SparseCodes, lasso
+from facesr_jax.stages.base import Arrays, Diagnostics, High, Low, Stage, Training
+
+_BATCH = 4096
+_MOST_LEARNED_ATOMS = 8192
+
+
+@pytree
+class SparseCoding(Stage):
+    """Minimise sparsity |α|₁ + ½ |F D_l α - F y|² + ½ agreement² |P D_h α - w|² (Eq. 11).
+
+    Each patch y of the estimate is replaced by D_h α. F takes first and second derivatives, and
+    w is what earlier patches made of the overlap P. A patch is scaled by the length of F y.
+
+    Attributes:
+        dictionary: Atoms learned jointly (the journal version) or raw patch pairs (the paper).
+        atoms: Size of the dictionaries.
+        samples: Training patches for learned dictionaries.
+        passes: Batches of patches in the joint learning.
+        patch: Side of a patch.
+        context: Side of the window that is compared, in input pixels; at least the patch.
+        density: Most pixels of that window that are read for each input pixel, along an axis.
+        dimensions: Principal components of F that are kept; 0 keeps F as it is.
+        target: Whether D_h holds what the estimate lacks, or whole patches less their mean (the
+            paper).
+        contrast_floor: The least root-mean-square feature that a patch is scaled by.
+        stride: Distance between patches.
+        schedule: Solve each patch alone (Eq. 9), or in a raster scan with the overlap term.
+        working_set: Most atoms that a patch uses.
+        rounds: Most renewals of the working set.
+        steps: FISTA steps in each round.
+        tolerance: A patch is solved once optimality holds to this share of `sparsity`.
+        sparsity: Weight of the ℓ¹ term (η).
+        ridge: Weight of an added ½ |α|², which shares a patch among similar atoms.
+        agreement: Weight of the overlap term (β).
+    """
+
+    dictionary: Literal["learned", "raw"] = fixed("learned")
+    atoms: int = fixed(1024, most=2_000_000)
+    samples: int = fixed(100_000, most=5_000_000)
+    passes: int = fixed(12, least=0, most=10_000)
+    patch: int = fixed(8, most=64)
+    context: float = fixed(3.0, least=0, most=32)
+    density: int = fixed(2, most=8)
+    dimensions: int = fixed(32, least=0, most=4096)
+    target: Literal["residual", "patch"] = fixed("residual")
+    contrast_floor: float = fixed(0.01, least=1e-5, most=10)
+    stride: int = static(4, most=64)
+    schedule: Literal["independent", "raster"] = static("independent")
+    working_set: int = static(16, most=512)
+    rounds: int = static(4, most=1000)
+    steps: int = static(20, most=100_000)
+    tolerance: float = static(0.01, least=0, most=1)
+    sparsity: float = traced(0.1, least=1e-5)
+    ridge: float = 0.05
+    agreement: float = 1.0
+
+    def grid(self, scale: int) -> Grid:
+        """Where the patches lie."""
+        return Grid.around(
+            self.patch, self.stride, context=self.context, density=self.density, scale=scale
+        )
+
+    def check(self) -> None:
+        """Refuse a grid with gaps, and more atoms than can be learned."""
+        Grid(self.patch, self.stride).check()
+        if self.dictionary == "learned" and self.atoms > _MOST_LEARNED_ATOMS:
+            raise ValueError(
+                f"at most {_MOST_LEARNED_ATOMS} atoms can be learned, not {self.atoms}; "
+                "lower atoms or set dictionary=raw"
+            )
+
+    def working_floats(self, shape: tuple[int, int], scale: int, faces: int) -> int:
+        """Return the size of the sampled patch pairs or of one face's."""
+        grid = self.grid(scale)
+        patches = max(self._sampled, grid.count(shape[0]) * grid.count(shape[1]))
+        width = 4 * len(grid.taps) ** 2
+        return max(patches, width) * (width + self.patch**2)
+
+    def fit(self, key: PRNGKeyArray, training: Training) -> Arrays:
+        """Return the dictionaries F D_l ("low") and D_h ("high"), and F's principal axes."""
+        features, details = _sample(
+            self, training.degradation, key, training.estimates, training.faces
+        )
+        arrays = {}
+        if self.dimensions:
+            axes = jnp.linalg.eigh(einsum("ni,nj->ij", features, features))[1]
+            arrays["axes"] = axes[:, -self.dimensions :]
+        features, length = self._normalise(arrays, features)
+        details /= length
+        if self.dictionary == "raw":
+            return {**arrays, "low": features, "high": details}
+        return arrays | self._learn(features, details, length, training)
+
+    def apply(
+        self, arrays: Arrays, degradation: Degradation, low: Low, estimate: High
+    ) -> tuple[High, Diagnostics]:
+        """Rebuild every patch of the estimate from the high-resolution dictionary."""
+        grid = self.grid(degradation.scale)
+        slopes = jnp.moveaxis(extract(derivatives(estimate), grid), 1, 3)
+        features, length = self._normalise(arrays, slopes.reshape(*slopes.shape[:3], -1))
+        inputs = (features, length, self._base(estimate))
+        if self.schedule == "raster":
+            patches, notes = raster_scan(partial(self._solve, arrays), inputs, grid)
+        else:
+            flat = jax.tree.map(lambda x: x.reshape(-1, x.shape[-1]), inputs)
+            patches, notes = jax.tree.map(
+                lambda x: x.reshape(*features.shape[:3], *x.shape[1:]), self._solve(arrays, flat)
+            )
+        patches = patches.reshape(*patches.shape[:3], self.patch, self.patch)
+        return assemble(patches, grid, estimate.shape[1:]), notes
+
+    @property
+    def _sampled(self) -> int:
+        return self.atoms if self.dictionary == "raw" else max(self.samples, self.atoms)
+
+    def _base(self, estimate: High) -> Float[Array, "batch R C pixels"]:
+        """Return the part of each patch that the dictionary does not supply."""
+        pixels = extract(estimate, Grid(self.patch, self.stride))
+        pixels = pixels.reshape(*pixels.shape[:3], -1)
+        if self.target == "residual":
+            return pixels
+        return jnp.broadcast_to(pixels.mean(axis=-1, keepdims=True), pixels.shape)
+
+    def _normalise(self, arrays: Arrays, features: Array) -> tuple[Array, Array]:
+        floor = features.shape[-1] * self.contrast_floor**2
+        if self.dimensions:
+            features = einsum("...i,ij->...j", features, arrays["axes"])
+        length = jnp.sqrt(jnp.sum(features**2, axis=-1, keepdims=True) + floor)
+        return features / length, length
+
+    def _code(self, atoms: Array, signals: Array, weights: Array | None = None) -> SparseCodes:
+        return lasso(
+            atoms,
+            signals,
+            self.sparsity,
+            ridge=self.ridge,
+            weights=weights,
+            working_set=self.working_set,
+            rounds=self.rounds,
+            steps=self.steps,
+            tolerance=self.tolerance,
+        )
+
+    def _solve(
+        self,
+        arrays: Arrays,
+        inputs: tuple[Array, Array, Array],
+        earlier: Array | None = None,
+        known: Array | None = None,
+    ) -> tuple[Array, Diagnostics]:
+        signals, length, base = inputs
+        atoms, weights = arrays["low"], None
+        if earlier is not None and known is not None:
+            overlap = leading_overlap(Grid(self.patch, self.stride))
+            atoms = jnp.hstack([atoms, arrays["high"][:, overlap]])
+            weights = jnp.hstack([jnp.ones_like(signals), self.agreement * known])
+            signals = jnp.hstack([signals, (earlier - base[:, overlap]) / length])
+        codes = self._code(atoms, signals, weights)
+        notes = {"atoms_used": jnp.sum(codes.values != 0, axis=1), "violation": codes.violation}
+        return base + length * codes.combine(arrays["high"]), notes
+
+    def _learn(self, features: Array, details: Array, length: Array, training: Training) -> Arrays:
+        """Learn atoms that explain features and details together, then refit the details."""
+        joint, width = jnp.hstack([features, details]), features.shape[1]
+        starts = range(0, len(joint) - min(_BATCH, len(joint)) + 1, _BATCH)
+        total = self.passes + len(starts)
+        atoms = unit_rows(joint[: self.atoms])
+        statistics = CodeStatistics.empty(*atoms.shape)
+        for done in range(self.passes):
+            training.progress("Learning dictionaries", done, total)
+            batch = jax.lax.dynamic_slice_in_dim(
+                joint, starts[-1 - done % len(starts)], min(_BATCH, len(joint))
+            )
+            atoms, statistics = jax.block_until_ready(_improve(self, atoms, statistics, batch))
+
+        # An input has no details to be coded with, so D_h is fitted to codes of features alone.
+        low = unit_rows(atoms[:, :width])
+        statistics = CodeStatistics.empty(len(low), details.shape[1])
+        for done, start in enumerate(starts, self.passes + 1):
+            batch = jax.tree.map(
+                partial(
+                    jax.lax.dynamic_slice_in_dim,
+                    start_index=start,
+                    slice_size=min(_BATCH, len(joint)),
+                ),
+                (features, details, length),
+            )
+            statistics = jax.block_until_ready(_observe(self, low, statistics, *batch))
+            training.progress("Learning dictionaries", done, total)
+        return {"low": low, "high": statistics.solve(jnp.zeros_like(statistics.cross), 0.05)}
+
+
+@jax.jit
+def _sample(
+    stage: SparseCoding, degradation: Degradation, key: PRNGKeyArray, estimates: High, faces: High
+) -> tuple[Array, Array]:
+    """Return features and details of patches at random positions, in random order."""
+    wanted = stage._sampled
+    each = -(-wanted // len(faces))
+    order_key, face_key = jax.random.split(key)
+    face_keys = jax.random.split(face_key, len(faces))
+    grid = stage.grid(degradation.scale)._replace(stride=1)
+    square = jnp.arange(stage.patch)
+
+    def from_face(face: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        face_key, estimate, truth = face
+        ends = jnp.array([grid.count(size) for size in truth.shape])
+        top, left = jax.random.randint(face_key, (each, 2), 0, ends).T[..., None, None]
+        slopes = jnp.moveaxis(grid.pad(derivatives(estimate)), 0, -1)
+        features = jnp.moveaxis(slopes[top + grid.taps[:, None], left + grid.taps], -1, 1)
+        rough, sharp = grid.plain.pad(jnp.stack([estimate, truth]))[
+            :, top + square[:, None], left + square
+        ].reshape(2, each, -1)
+        base = rough if stage.target == "residual" else sharp.mean(axis=1, keepdims=True)
+        return features.reshape(each, -1), sharp - base
+
+    pairs = map_chunks(jax.vmap(from_face), (face_keys, estimates, faces), 16)
+    order = jax.random.permutation(order_key, each * len(faces))[:wanted]
+    return jax.tree.map(lambda x: x.reshape(-1, x.shape[-1])[order], pairs)
+
+
+@jax.jit
+def _improve(
+    stage: SparseCoding, atoms: Array, statistics: CodeStatistics, batch: Array
+) -> tuple[Array, CodeStatistics]:
+    statistics = statistics.add(stage._code(atoms, batch), batch, keep=0.5)
+    return unit_rows(statistics.solve(atoms, 0.05)), statistics
+
+
+@jax.jit
+def _observe(
+    stage: SparseCoding,
+    low: Array,
+    statistics: CodeStatistics,
+    features: Array,
+    details: Array,
+    length: Array,
+) -> CodeStatistics:
+    codes = stage._code(low, features)
+    # Weighting by the square root of the contrast is a compromise: pixel error favours strong
+    # patches, but they are too few to fit every atom.
+    weight = jnp.sqrt(length)
+    return statistics.add(codes._replace(values=codes.values * weight), details * weight)

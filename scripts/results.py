@@ -1,0 +1,263 @@
+"""Measure the tables of docs/results.md and docs/recognition.md.
+
+python scripts/results.py DATA --models DIR TABLE...
+
+Fitted models are kept in DIR and reused, so empty it after changing the code.
+"""
+
+import io
+import json
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import jax
+import numpy as np
+import typer
+from data_sets import Protocol, fei, orl, orl_strangers, select, split, yale
+from PIL import Image
+from scipy.stats import spearmanr
+
+import facesr_jax as fs
+from facesr_jax.cli.console import progress_bars
+from facesr_jax.evaluation import baselines
+from facesr_jax.metrics import psnr, quantise, ssim
+
+KEY = jax.random.key(0)
+CONFIGS = ("bicubic", "backprojection", "huang", "yang", "sparse", "mrf", "local", "best")
+Rows = Iterator[list[Any]]
+
+
+class Bench:
+    """The data folder, and models that are fitted once."""
+
+    def __init__(self, data: Path, models: Path, configs: list[str]) -> None:
+        self.data, self.models, self.configs = data, models, configs
+
+    def kept(self, name: str, make: Callable[[], fs.Model]) -> tuple[fs.Model, float, float]:
+        """Return a model, the seconds that it took to make, and its size in MB."""
+        path = self.models / f"{name}.npz"
+        if not path.exists():
+            start = time.perf_counter()
+            fs.save(jax.block_until_ready(make()), path)
+            path.with_suffix(".json").write_text(json.dumps(time.perf_counter() - start))
+        seconds = json.loads(path.with_suffix(".json").read_text())
+        return fs.load(path), seconds, path.stat().st_size / 1e6
+
+    def fitted(self, name: str, config: str, protocol: Protocol) -> tuple[fs.Model, float, float]:
+        """Return a shipped config, fitted on a protocol's training faces."""
+        return self.kept(f"{name}-{config}", lambda: fit(config, protocol))
+
+
+def fit(config: Any, protocol: Protocol) -> fs.Model:
+    """Fit a config or a list of stages for a protocol."""
+    faces, degradation = protocol.train, protocol.degradation
+    with progress_bars() as report:
+        return fs.fit(
+            KEY, config, faces.images, labels=faces.labels, degradation=degradation, progress=report
+        )
+
+
+def decibels(images: Any, truth: np.ndarray) -> float:
+    """Return the mean PSNR of images saved in 8 bits."""
+    return float(psnr(quantise(images), truth).mean())
+
+
+def score(model: fs.Model, protocol: Protocol) -> str:
+    """Return PSNR / SSIM on a protocol's test faces."""
+    images, truth = quantise(fs.hallucinate(model, protocol.low)), protocol.test.images
+    return f"{decibels(images, truth):.2f} / {ssim(images, truth).mean():.4f}"
+
+
+def config_rows(bench: Bench, name: str, protocol: Protocol) -> Rows:
+    """Yield each config's score, fit time and size."""
+    for config in bench.configs:
+        model, seconds, size = bench.fitted(name, config, protocol)
+        yield [config, score(model, protocol), f"{seconds:.0f} s", f"{size:.1f} MB"]
+
+
+def yale_rows(bench: Bench) -> Rows:
+    """Yield mean PSNR and rank-1 accuracy over the seven probes."""
+    protocols = yale(bench.data)
+    for method in ("nearest", "bilinear"):
+        each = [decibels(baselines(p.degradation, p.low)[method], p.test.images) for p in protocols]
+        yield [method, f"{np.mean(each):.2f}"]
+    for config in bench.configs:
+        each, right = [], []
+        for protocol in protocols:
+            model = fit(config, protocol)
+            each.append(decibels(fs.hallucinate(model, protocol.low), protocol.test.images))
+            if model.voter is not None:
+                right += list(
+                    fs.recognize(model, protocol.low).scores.argmax(axis=1) == np.arange(15)
+                )
+        yield [config, f"{np.mean(each):.2f}", f"{np.sum(right)} of {len(right)} recognised"]
+
+
+def ablations(bench: Bench) -> Rows:
+    """Yield `mrf` and `sparse` with parts changed, on FEI and on ORL strangers."""
+    protocols = {"fei4": fei(bench.data), "orl4": orl_strangers(bench.data)}
+    variants: list[tuple[str, dict[str, Any]]] = [
+        ("mrf", {}),
+        ("mrf", {"iterations": 0}),
+        ("mrf", {"iterations": 0, "evidence_sigma": 1e3}),
+        ("mrf", {"rule": "sum-product"}),
+        ("mrf", {"readout": "map"}),
+        ("mrf", {"readout": "map", "iterations": 0}),
+        ("sparse", {}),
+        ("sparse", {"schedule": "raster", "agreement": 0.3}),
+        ("sparse", {"schedule": "raster", "agreement": 1.0}),
+    ]
+    for config, changes in variants:
+        models = {
+            name: bench.fitted(name, config, p)[0].replace(**changes)
+            for name, p in protocols.items()
+        }
+        yield [config, changes, *(score(models[name], p) for name, p in protocols.items())]
+    stages = fs.load_config("sparse").stages
+    for label, kept in (("without NMF", stages[2:]), ("without the Lasso", stages[:3])):
+        yield ["sparse", label, *(score(fit(kept, p), p) for p in protocols.values())]
+
+
+def tuned(bench: Bench) -> Rows:
+    """Yield `sparse` on FEI before and after `tune`."""
+    protocol = fei(bench.data)
+    model, train = bench.fitted("fei4", "sparse", protocol)[0], protocol.train
+    after, seconds, _ = bench.kept(
+        "fei4-tuned", lambda: fs.tune(KEY, model, train.images, labels=train.labels)
+    )
+    yield [score(model, protocol), score(after, protocol), f"{seconds:.0f} s"]
+
+
+def few_faces(bench: Bench) -> Rows:
+    """Yield back-projection and `best` fitted on ten faces."""
+    for name, protocol in (("fei", fei(bench.data)), ("orl", orl_strangers(bench.data))):
+        ten = protocol._replace(train=select(protocol.train, np.arange(10**3) < 10))
+        yield [
+            name,
+            *(
+                score(bench.fitted(f"{name}-ten", c, ten)[0], ten)
+                for c in ("backprojection", "best")
+            ),
+        ]
+
+
+def unknown(bench: Bench) -> Rows:
+    """Yield bicubic's PSNR and each config's gain, fitted for `unknown`, on six kinds of input."""
+    protocol = orl_strangers(bench.data)._replace(degradation=fs.Degradation(4, "unknown"))
+    models = [bench.fitted("orl-unknown", config, protocol)[0] for config in bench.configs]
+    truth, random = protocol.test.images, np.random.default_rng(0)
+
+    def shrunk(method: Image.Resampling) -> list[Image.Image]:
+        return [
+            Image.fromarray(np.uint8(face * 255 + 0.5)).resize((23, 28), method) for face in truth
+        ]
+
+    def as_jpeg(image: Image.Image) -> Image.Image:
+        image.save(file := io.BytesIO(), "JPEG", quality=75)
+        return Image.open(file)
+
+    inputs: dict[str, Any] = {
+        m: shrunk(Image.Resampling[m]) for m in ("BICUBIC", "BOX", "LANCZOS", "NEAREST")
+    }
+    inputs["every fourth pixel"] = truth[:, ::4, ::4] * 255
+    inputs["JPEG 75"] = [as_jpeg(image) for image in inputs["BICUBIC"]]
+    inputs["noise 5"] = np.array(inputs["BICUBIC"]) + random.normal(0, 5, protocol.low.shape)
+    for name, images in inputs.items():
+        low = quantise(np.array(images, np.float32) / 255)
+        plain = decibels(fs.ops.enlarge(low, 4), truth)
+        yield [
+            name,
+            f"{plain:.2f}",
+            *(f"{decibels(fs.hallucinate(m, low), truth) - plain:+.2f}" for m in models),
+        ]
+
+
+def uncertainty(bench: Bench) -> Rows:
+    """Yield the mean rank correlation with the true error, of the map and of bicubic's slope."""
+    protocol = fei(bench.data)
+    for config in bench.configs:
+        explained = fs.explain(bench.fitted("fei4", config, protocol)[0], protocol.low)
+        error = np.abs(explained.image - protocol.test.images).reshape(40, -1)
+        slope = np.hypot(*np.gradient(np.asarray(explained.images[0]), axis=(1, 2)))
+        maps = (np.reshape(x, (40, -1)) for x in (explained.uncertainty, slope))
+        yield [
+            config,
+            *(
+                f"{np.mean([spearmanr(a, b)[0] for a, b in zip(x, error, strict=True)]):.3f}"
+                for x in maps
+            ),
+        ]
+
+
+def recognition(bench: Bench) -> Rows:
+    """Yield rank-1 accuracy beside both baselines, and open-set rates, on ORL."""
+    faces, person, shot = orl(bench.data)
+    small = fs.io.load_faces(bench.data / "faces/orl", size=(32, 28))
+    protocols = {
+        "5/5": split(faces, shot <= 5, shot > 5),
+        "5/5 at 8x": split(faces, shot <= 5, shot > 5, 8),
+        "one photograph": split(faces, shot == 1, shot > 1),
+        "ten strangers": split(faces, (shot <= 5) & (person <= 30), (shot > 5) | (person > 30)),
+        "5/5 at 32x28": split(small, shot <= 5, shot > 5),
+    }
+
+    def row(model: fs.Model, protocol: Protocol) -> list[Any]:
+        test = protocol.test
+        found = fs.evaluate(model, test.images, labels=test.labels, low=protocol.low).summary()[
+            "recognition"
+        ]
+        others = [rates["rank1"] for rates in found["baselines"].values()]
+        rates = [
+            found["rank1"],
+            *others,
+            *(found[n] for n in ("named_correctly", "named_wrongly", "strangers_named")),
+        ]
+        return ["-" if rate is None else f"{rate:.1%}" for rate in rates]
+
+    for config in bench.configs:
+        for name, protocol in protocols.items():
+            yield [config, name, *row(fit(config, protocol), protocol)]
+        half, rest = (
+            fit(config, split(faces, (shot <= 5) & (person <= 20), shot > 5)),
+            select(faces, (shot <= 5) & (person > 20)),
+        )
+        yield [
+            config,
+            "5/5, half enrolled",
+            *row(fs.enroll(half, rest.images, rest.labels), protocols["5/5"]),
+        ]
+
+
+TABLES: dict[str, Callable[[Bench], Rows]] = {
+    "fei4": lambda bench: config_rows(bench, "fei4", fei(bench.data)),
+    "fei8": lambda bench: config_rows(bench, "fei8", fei(bench.data, 8)),
+    "noise": lambda bench: config_rows(bench, "fei-noise", fei(bench.data, noise=5.0)),
+    "orl": lambda bench: config_rows(bench, "orl4", orl_strangers(bench.data)),
+    "yale": yale_rows,
+    "ablations": ablations,
+    "tuned": tuned,
+    "few": few_faces,
+    "unknown": unknown,
+    "uncertainty": uncertainty,
+    "recognition": recognition,
+}
+
+
+def main(
+    data: Path,
+    tables: Annotated[list[str], typer.Argument(help=", ".join(TABLES))],
+    models: Annotated[Path, typer.Option()],
+    configs: str = ",".join(CONFIGS),
+) -> None:
+    """Print the rows of each table."""
+    bench = Bench(data, models, configs.split(","))
+    for table in tables:
+        print(f"\n{table}")
+        for row in TABLES[table](bench):
+            print("| " + " | ".join(map(str, row)) + " |", flush=True)
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,39 @@
+import os
+import tempfile
+
+# Set before JAX is imported. The command would otherwise write to the user's cache folder.
+_cache = tempfile.TemporaryDirectory()
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", _cache.name)
+os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
+os.environ["JAX_PLATFORMS"] = "cpu"
+# The tests' arrays are tiny, so nearly all of their time is compilation.
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+
+import numpy as np  # noqa: E402
+import pytest  # noqa: E402
+from hypothesis import settings  # noqa: E402
+
+settings.register_profile("quick", max_examples=8, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+def pytest_unconfigure():
+    _cache.cleanup()
+
+
+@pytest.fixture
+def random():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def facesr(capsys):
+    """Run the command in this process; return its exit status, output and messages."""
+    from facesr_jax.cli import main
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as stopped:
+            main([str(argument) for argument in arguments])
+        return stopped.value.code, *capsys.readouterr()
+
+    return run

@@ -1,0 +1,107 @@
+import io
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from scipy import ndimage
+
+import facesr_jax as fs
+from facesr_jax.ops import enlarge, jpeg, resize
+from tests.support import KEY, SHARED, faces, needs_shared
+
+KINDS = ["bicubic", "gaussian", "area", "mean-bicubic", "unknown"]
+
+
+def pillow(image, shape, method):
+    return np.asarray(Image.fromarray(image).resize(shape[::-1], method))
+
+
+@pytest.mark.parametrize("scale", range(2, 9))
+def test_bicubic_and_area_agree_with_pillow(scale, random):
+    image = random.random((5 * scale, 7 * scale), np.float32)
+    for kind, method in (("bicubic", Image.BICUBIC), ("area", Image.BOX)):
+        made = fs.Degradation(scale, kind)(image)
+        np.testing.assert_allclose(made, pillow(image, (5, 7), method), atol=2e-6)
+
+
+@pytest.mark.parametrize("method", ["nearest", "bilinear", "bicubic", "lanczos"])
+@pytest.mark.parametrize("shape", [(36, 48), (3, 4), (13, 7)])
+def test_resize_agrees_with_pillow(method, shape, random):
+    image = random.random((9, 12), np.float32)
+    expected = pillow(image, shape, getattr(Image, method.upper()))
+    np.testing.assert_allclose(resize(image, shape, method), expected, atol=2e-6)
+
+
+def test_gaussian_agrees_with_scipy_inside(random):
+    image = random.random((45, 45), np.float32)
+    expected = ndimage.gaussian_filter(image, 1.3, truncate=8)[1::3, 1::3]
+    made = fs.Degradation(3, "gaussian", blur=1.3)(image)
+    np.testing.assert_allclose(made[3:-3, 3:-3], expected[3:-3, 3:-3], atol=1e-5)
+
+
+@needs_shared
+def test_mean_bicubic_makes_the_published_fei_inputs():
+    truth, low = (fs.io.load_faces(SHARED / "faces/fei" / n).images for n in ("test", "test_low"))
+    assert np.abs(fs.Degradation(4, "mean-bicubic")(truth) - low).max() < 1.01 / 255
+
+
+@given(st.sampled_from(KINDS), st.integers(2, 8), st.integers(1, 5), st.integers(0, 99))
+def test_adjoint_is_the_transpose(kind, scale, rows, seed):
+    random, degradation = np.random.default_rng(seed), fs.Degradation(scale, kind)
+    high, low = (
+        random.random((rows * scale, 3 * scale), np.float32),
+        random.random((rows, 3), np.float32),
+    )
+    assert np.vdot(degradation(high), low) == pytest.approx(
+        np.vdot(high, degradation.adjoint(low)), 1e-4
+    )
+
+
+@pytest.mark.parametrize("kind", ["bicubic", "area", "mean-bicubic"])
+def test_projection_is_the_pseudo_inverse_step(kind, random):
+    degradation = fs.Degradation(4, kind)
+    estimate, low = random.random((16, 12), np.float32), random.random((4, 3), np.float32)
+    matrix = np.kron(degradation.matrix(16), degradation.matrix(12))
+    expected = estimate.ravel() + np.linalg.pinv(matrix) @ (low.ravel() - matrix @ estimate.ravel())
+    np.testing.assert_allclose(degradation.project(estimate, low).ravel(), expected, atol=2e-3)
+
+
+@pytest.mark.parametrize(("blur", "noise", "declared"), [(6.0, 0, 0), (6.0, 2, 0), (1.6, 15, 15)])
+def test_projection_is_stable_under_blur_and_noise(blur, noise, declared):
+    truth = faces((64, 56))[0]
+    low = fs.Degradation(4, "gaussian", blur, noise).simulate(KEY, truth)
+    start = enlarge(low, 4)
+    projected = fs.Degradation(4, "gaussian", blur, declared).project(start, low)
+    assert fs.metrics.psnr(projected, truth).mean() > fs.metrics.psnr(start, truth).mean() - 0.05
+
+
+@pytest.mark.parametrize("kind", ["bicubic", "mean-bicubic"])
+@pytest.mark.parametrize("scale", [3, 4])
+def test_mirror_flips_the_input(kind, scale, random):
+    degradation, image = fs.Degradation(scale, kind), random.random((24, 48), np.float32)
+    flipped = degradation(degradation.mirror(image))
+    np.testing.assert_allclose(flipped[:, 3:-3], degradation(image)[:, ::-1][:, 3:-3], atol=1e-5)
+
+
+def test_simulated_noise_has_the_stated_level():
+    low = fs.Degradation(4, noise=5.0).simulate(KEY, np.full((8, 160, 160), 0.5, np.float32))
+    assert 255 * low.std() == pytest.approx(5, rel=0.03)
+
+
+def test_unknown_draws_a_different_degradation_for_each_face():
+    copies = np.repeat(faces()[0][:1], 40, axis=0)
+    low = jax.jit(fs.Degradation(4, "unknown").simulate)(KEY, copies)
+    assert len(np.unique(low, axis=0)) > 15
+    assert np.abs(low - fs.Degradation(4)(copies)).mean() < 8 / 255
+
+
+def test_jpeg_matches_pillow():
+    image = np.round(faces()[0][0] * 255).astype(np.uint8)
+    file = io.BytesIO()
+    Image.fromarray(image).save(file, "JPEG", quality=75)
+    saved = np.asarray(Image.open(file), float)
+    error = np.abs(255 * jpeg.compress(image / np.float32(255), 75) - saved).mean()
+    assert error < 0.25 * np.abs(image - saved).mean()

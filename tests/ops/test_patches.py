@@ -1,0 +1,107 @@
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import ndimage
+
+from facesr_jax import ops
+from facesr_jax.ops.wavefront import leading_overlap
+
+
+@given(st.integers(1, 20), st.integers(1, 20), st.integers(1, 9), st.integers(0, 8))
+def test_assembly_undoes_extraction(height, width, patch, overlap):
+    grid = ops.Grid(patch, max(patch - overlap, 1))
+    image = np.random.default_rng(0).random((2, height, width), np.float32)
+    rebuilt = ops.assemble(ops.extract(image, grid), grid, (height, width))
+    np.testing.assert_allclose(rebuilt, image, atol=1e-5)
+
+
+def test_context_is_read_around_the_patch(random):
+    image = random.random((20, 20), np.float32)
+    patches = ops.extract(image, ops.Grid(patch=3, stride=3, margin=2, spacing=2))
+    np.testing.assert_array_equal(patches[2, 1], image[4:11:2, 1:8:2])
+
+
+def test_crop_is_central():
+    image = np.arange(11 * 14).reshape(11, 14)
+    np.testing.assert_array_equal(ops.crop_to_multiple(image, 4), image[1:9, 1:13])
+
+
+@pytest.mark.parametrize(
+    ("patch", "stride", "rows", "columns"),
+    [(5, 4, 4, 6), (5, 2, 5, 4), (3, 3, 2, 2), (4, 3, 1, 3), (4, 3, 3, 1)],
+)
+def test_wavefronts_give_the_raster_scans_answer(patch, stride, rows, columns, random):
+    grid = ops.Grid(patch, stride)
+    inputs = random.random((2, rows, columns, patch**2), np.float32)
+
+    def solve(own, earlier, known):
+        return own + jnp.sin(jnp.sum(earlier * known, axis=-1, keepdims=True)), None
+
+    made = ops.raster_scan(solve, jnp.asarray(inputs), grid)[0]
+    total, count = np.zeros((2, 40, 40)), np.zeros((40, 40))
+    for i, j in np.ndindex(rows, columns):
+        here = np.s_[..., i * stride : i * stride + patch, j * stride : j * stride + patch]
+        assert set(np.flatnonzero(count[here])) <= set(leading_overlap(grid))
+        earlier = (total[here] / np.maximum(count[here], 1)).reshape(2, -1)
+        expected = np.asarray(solve(inputs[:, i, j], earlier, 1)[0])
+        np.testing.assert_allclose(made[:, i, j], expected, atol=1e-3)
+        total[here] += np.asarray(made[:, i, j]).reshape(2, patch, patch)
+        count[here] += 1
+
+
+@pytest.mark.parametrize("radius", [None, 1])
+def test_search_finds_the_nearest_visible_patches(radius, random):
+    images, details, query = (random.random((n, 12, 10), np.float32) for n in (4, 4, 1))
+    grid, hidden = ops.Grid(4, 2, margin=1, spacing=2), np.array([[False, True, False, False]])
+    bank = ops.Bank(
+        jnp.asarray(images), details, grid, ops.Degradation(2), radius=radius, mirror=True
+    )
+    queries = bank.queries(query)
+    found = bank.search(queries, 3, hidden)
+
+    visible = np.concatenate([images[[0, 2, 3]], images[[0, 2, 3], :, ::-1]])
+    patches = np.asarray(ops.extract(visible, grid))
+    pool = patches if radius is None else patches[:, 1:4, :3]
+    expected = np.sort(((pool.reshape(-1, 9) - queries[0, 2, 1]) ** 2).sum(axis=1))[:3]
+    distances = ((bank.features(found)[0, 2, 1] - queries[0, 2, 1]) ** 2).sum(axis=1)
+    np.testing.assert_allclose(distances, expected, atol=1e-5)
+    assert not (bank.owners(found) == 1).any()
+
+    image, top, left = (int(x[0, 2, 1, 0]) for x in found)
+    top, left = (x - 2 * (radius or 0) for x in (top, left))
+    source = np.concatenate([details, details[..., ::-1]])[image]
+    np.testing.assert_array_equal(
+        bank.details(found)[0, 2, 1, 0], source[top : top + 4, left : left + 4]
+    )
+
+
+def test_filters_agree_with_scipy(random):
+    image = random.random((30, 30), np.float32)
+    np.testing.assert_allclose(
+        ops.laplacian(image), ndimage.laplace(image, mode="nearest"), atol=1e-5
+    )
+    kernels = [([-1, 0, 1], 1), ([-1, 0, 1], 0), ([1, 0, -2, 0, 1], 1), ([1, 0, -2, 0, 1], 0)]
+    expected = [
+        ndimage.correlate1d(image, kernel, axis, mode="nearest") for kernel, axis in kernels
+    ]
+    np.testing.assert_allclose(ops.derivatives(image), expected, atol=1e-5)
+    blurred = ndimage.gaussian_filter(image, 1.5, truncate=8)
+    np.testing.assert_allclose(
+        ops.gaussian_blur(image, 1.5)[9:-9, 9:-9], blurred[9:-9, 9:-9], atol=1e-5
+    )
+
+
+def test_bilateral_smooths_noise_and_keeps_an_edge(random):
+    edge = np.repeat([[0.2] * 8 + [0.8] * 8], 16, axis=0).astype(np.float32)
+    noisy = edge + 0.02 * random.standard_normal(edge.shape, np.float32)
+    assert np.std(ops.bilateral(noisy) - edge) < 0.008
+
+
+def test_warp_turns_an_image_exactly(random):
+    image = random.random((6, 6), np.float32)
+    corners = np.array([[0.0, 0.0], [6.0, 0.0]]), np.array([[0.0, 6.0], [0.0, 0.0]])
+    np.testing.assert_allclose(
+        ops.warp(jnp.asarray(image), *corners, (6, 6)), np.rot90(image), atol=1e-5
+    )

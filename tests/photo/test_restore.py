@@ -1,0 +1,188 @@
+import sys
+
+import huggingface_hub
+import numpy as np
+import pytest
+from PIL import Image, ImageFilter
+from skimage import data
+
+import facesr_jax as fs
+from facesr_jax.io import Picture
+from facesr_jax.photo.alignment import frame_eyes, locate_eyes
+from facesr_jax.photo.restoration import blur_factor
+from tests.support import SHARED, levels, needs_shared
+
+ASTRONAUT = Image.fromarray(data.astronaut()[:256, 96:352])
+EYES = np.array([[108.0, 101.5], [151.0, 104.0]])
+FACE = np.s_[70:172, 84:176]
+DETECTOR = SHARED / "models/face_detection_yunet_2023mar.onnx"
+
+
+def picture(image):
+    return Picture(np.asarray(image, np.float32) / 255)
+
+
+def shrunk(image=ASTRONAUT, by=4):
+    return image.resize((image.width // by, image.height // by), Image.BICUBIC)
+
+
+def gain(restored, plain, truth=ASTRONAUT):
+    before, after = (
+        fs.metrics.psnr(x.grey[FACE], picture(truth).grey[FACE]) for x in (plain, restored)
+    )
+    return after - before
+
+
+def test_only_the_faces_luma_changes_and_for_the_better():
+    small = picture(shrunk())
+    plain, result = (
+        small.resized((256, 256)),
+        fs.photo.restore(fs.builtin_model(), small, [EYES / 4]).picture,
+    )
+    assert gain(result, plain) > 1
+    change = result.pixels - plain.pixels
+    assert np.ptp(change, axis=-1).max() < 1e-5
+    assert abs(change[FACE].mean()) < 0.5 / 255
+    rows, columns = np.nonzero(change[..., 0])
+    assert np.abs(change[[rows.min(), rows.max()]]).max() < 1 / 255
+    assert np.abs(change[:, [columns.min(), columns.max()]]).max() < 1 / 255
+
+
+def test_a_face_found_twice_is_not_sharpened_twice():
+    small = picture(shrunk())
+    once, twice = (
+        fs.photo.restore(fs.builtin_model(), small, [EYES / 4] * n).picture for n in (1, 2)
+    )
+    np.testing.assert_allclose(twice.pixels, once.pixels, atol=1e-3)
+
+
+def test_a_tilted_face_gains_too():
+    truth, turn = ASTRONAUT.rotate(-35, Image.BICUBIC), np.exp(1j * np.radians(35))
+    eyes = ((EYES - 128) @ [1, 1j] * turn).view(float).reshape(2, 2) + 128
+    small = picture(shrunk(truth))
+    assert (
+        gain(
+            fs.photo.restore(fs.builtin_model(), small, [eyes / 4]).picture,
+            small.resized((256, 256)),
+            truth,
+        )
+        > 0.5
+    )
+
+
+def test_a_large_blurry_face_is_restored_at_its_true_resolution():
+    blurry = picture(shrunk().resize((256, 256), Image.BICUBIC))
+    assert 3 < blur_factor(blurry.grey, EYES) < 5.5
+    assert gain(fs.photo.restore(fs.builtin_model(), blurry, [EYES], scale=1).picture, blurry) > 0.5
+    assert blur_factor(picture(ASTRONAUT.filter(ImageFilter.GaussianBlur(2))).grey, EYES) > 2
+
+
+def test_a_sharp_face_is_not_made_worse():
+    sharp = picture(shrunk(by=2))
+    assert blur_factor(sharp.grey, EYES / 2) == 1
+    assert (
+        gain(
+            fs.photo.restore(fs.builtin_model(), sharp, [EYES / 2], scale=2).picture,
+            sharp.resized((256, 256)),
+        )
+        > 0
+    )
+
+
+def test_refinement_brings_rough_eyes_together():
+    grey = picture(shrunk()).grey
+    first, second = (
+        fs.photo.refine_eyes(grey, EYES / 4 + error) for error in ([1.5, 1], [-1, -1.5])
+    )
+    assert np.abs(first - second).max() < 0.5
+    assert np.abs(first - EYES / 4).max() < 1
+
+
+def test_the_eyes_of_a_tighter_frame_are_located():
+    eyes = np.array([[28.0, 45.0], [72.0, 45.0]])
+    face = fs.photo.aligned_face(
+        np.asarray(fs.builtin_model().mean_face), frame_eyes((120, 100)), (120, 100), eyes
+    )
+    np.testing.assert_allclose(locate_eyes(face), eyes, atol=1.5)
+
+
+def test_given_eyes_need_no_extra(facesr, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cv2", None)
+    shrunk().save(tmp_path / "a b.jpg")
+    run = ("restore", tmp_path / "a b.jpg", "--out", tmp_path / "o")
+    assert "photo extra" in facesr(*run)[2]
+    assert facesr(*run, "--eyes", "37.7,26,27,25.4", "--scale", 3)[0] == 0
+    assert levels(tmp_path / "o/a b.png").shape == (192, 192, 3)
+    assert (tmp_path / "o/a b.faces.png").exists()
+
+
+def test_a_failed_download_says_how_to_pass_a_file(monkeypatch):
+    def refuse(*arguments):
+        assert arguments == ("opencv/face_detection_yunet", DETECTOR.name)
+        raise OSError
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", refuse)
+    with pytest.raises(ValueError, match="--detector FILE"):
+        fs.photo.Detector()
+
+
+def test_a_model_fitted_from_an_eyes_file_restores(facesr, tmp_path):
+    (tmp_path / "photos").mkdir()
+    rows = ["file;left_x;left_y;right_x;right_y"]
+    for number in (0, 1, 2):
+        ASTRONAUT.crop((9 * number, 0, 256, 256)).save(tmp_path / f"photos/{number}.png")
+        rows += [";".join(map(str, [f"{number}.png", *(EYES - [9 * number, 0]).ravel()]))] * (
+            number > 0
+        )
+    (tmp_path / "eyes.csv").write_text("\n".join(rows))
+    options = (
+        "--eyes-file",
+        tmp_path / "eyes.csv",
+        "--config",
+        "local",
+        "--degradation",
+        "bicubic",
+        "--set",
+        "neighbours=4",
+    )
+    status, _, err = facesr(
+        "fit",
+        tmp_path / "photos",
+        "--align",
+        *options,
+        "--size",
+        "180x152",
+        "--out",
+        tmp_path / "m",
+    )
+    assert status == 0
+    assert "0.png: not in" in err
+    fitted, small = fs.load(tmp_path / "m"), picture(shrunk())
+    assert np.abs(fitted.gallery[0] - fitted.gallery[1]).mean() < 0.01
+    assert gain(fs.photo.restore(fitted, small, [EYES / 4]).picture, small.resized((256, 256))) > 1
+
+
+@needs_shared
+def test_small_faces_are_found_and_no_face_is_said(facesr, tmp_path):
+    shrunk(by=8).save(tmp_path / "tiny.png")
+    Image.fromarray(data.coins()[:90, :90]).save(tmp_path / "coins.png")
+    status, out, _ = facesr("restore", tmp_path, "--out", tmp_path / "o", "--detector", DETECTOR)
+    assert status == 0
+    assert "coins.png: no face found" in out
+    assert "tiny.png: 1 face restored" in out
+
+
+@needs_shared
+def test_all_of_solvay_is_found():
+    assert (
+        len(fs.photo.Detector(DETECTOR)(fs.io.read_picture(SHARED / "photos/solvay_1927.jpg")))
+        == 29
+    )
+
+
+@needs_shared
+def test_fit_aligns_with_the_detector(tmp_path):
+    ASTRONAUT.save(tmp_path / "a.png")
+    ASTRONAUT.rotate(12, Image.BICUBIC).resize((200, 200)).save(tmp_path / "b.png")
+    first, second = fs.photo.load_aligned_faces(tmp_path, detector=DETECTOR).images[:, 30:95, 28:72]
+    assert np.abs(first - second).mean() < 0.03

@@ -1,0 +1,36 @@
+import itertools
+
+import numpy as np
+import pytest
+from scipy.special import log_softmax, logsumexp
+
+from facesr_jax.solvers import belief_propagation
+
+
+def enumerated(evidence, across, down, reduce):
+    rows, columns, states = evidence.shape
+    scores = np.zeros((states,) * (rows * columns))
+    for choice in itertools.product(range(states), repeat=rows * columns):
+        x = np.reshape(choice, (rows, columns))
+        scores[choice] = (
+            sum(evidence[i, j, x[i, j]] for i, j in np.ndindex(rows, columns))
+            + sum(across[i, j, x[i, j], x[i, j + 1]] for i, j in np.ndindex(rows, columns - 1))
+            + sum(down[i, j, x[i, j], x[i + 1, j]] for i, j in np.ndindex(rows - 1, columns))
+        )
+    marginals = [
+        reduce(np.moveaxis(scores, n, 0).reshape(states, -1), axis=1) for n in range(scores.ndim)
+    ]
+    return log_softmax(marginals, axis=1).reshape(evidence.shape)
+
+
+@pytest.mark.parametrize("shape", [(1, 5), (5, 1), (2, 3), (1, 1)])
+@pytest.mark.parametrize(("rule", "reduce"), [("max-product", np.max), ("sum-product", logsumexp)])
+def test_beliefs_are_exact_without_loops(shape, rule, reduce, random):
+    rows, columns = shape
+    evidence = random.standard_normal((rows, columns, 3), np.float32)
+    across = random.standard_normal((rows, columns - 1, 3, 3), np.float32)
+    down = random.standard_normal((rows - 1, columns, 3, 3), np.float32)
+    across[1:] = 0  # leaves a comb, which is a tree
+    beliefs, changes = belief_propagation(evidence, across, down, iterations=60, rule=rule)
+    np.testing.assert_allclose(beliefs, enumerated(evidence, across, down, reduce), atol=1e-4)
+    assert changes[-1] < 1e-5

@@ -1,0 +1,95 @@
+"""What every config, and so every stage, must do."""
+
+import dataclasses
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import facesr_jax as fs
+from facesr_jax.io.models import fingerprint
+from facesr_jax.settings import setting_kinds
+from tests.support import SHAPE, SMALL, model, probes
+
+every_config = pytest.mark.parametrize("name", SMALL)
+
+
+def test_the_configs_here_cover_every_config_and_stage():
+    assert set(SMALL) == set(fs.io.config_names())
+    used = {type(stage) for name in SMALL for stage in fs.load_config(name).stages}
+    assert used == set(fs.stages.STAGES.values())
+
+
+@every_config
+def test_a_batch_equals_vmap_equals_a_loop_without_retracing(name):
+    fitted, low = model(name), probes()[1]
+    chex.clear_trace_counter()
+    single = jax.jit(chex.assert_max_traces(fs.hallucinate, 1))
+    batch = fs.hallucinate(fitted, low)
+    assert batch.shape == (len(low), *SHAPE)
+    np.testing.assert_allclose([single(fitted, one) for one in low], batch, atol=1e-3)
+    np.testing.assert_allclose(jax.vmap(fs.hallucinate, (None, 0))(fitted, low), batch, atol=1e-3)
+
+    changes = {
+        f"{index}.{setting}": 0.5
+        for index, part in enumerate((fitted.degradation, *fitted.stages))
+        for setting, kind in setting_kinds(part).items()
+        if kind == "traced"
+    }
+    changed = single(fitted.replace(**changes), low[0])
+    assert name == "bicubic" or np.abs(changed - batch[0]).max() > 1e-5
+
+
+@every_config
+def test_saving_and_loading_is_exact(name, tmp_path):
+    fs.save(model(name), tmp_path / "model")
+    loaded = fs.load(tmp_path / "model")
+    chex.assert_trees_all_equal(loaded, model(name), strict=True)
+    assert fingerprint(loaded) == fingerprint(model(name))
+
+
+def scalar(fitted, low):
+    pattern = jnp.cos(jnp.arange(SHAPE[0] * SHAPE[1])).reshape(SHAPE)
+    total = jnp.sum(pattern * fs.hallucinate(fitted, low))
+    if fitted.voter is not None:
+        total += jnp.sum(jnp.arange(6) * fs.recognize(fitted, low).scores)
+    return total
+
+
+@pytest.mark.parametrize("name", [name for name in SMALL if name != "learned"])
+def test_gradients_match_finite_differences_and_are_finite_on_flat_images(name, random):
+    fitted = model(name)
+    if name in ("yang", "sparse"):
+        # The gradient is that of the exact solution, so the solvers must reach it.
+        exact = {"SparseCoding.steps": 600, "rounds": 30, "tolerance": 0.0, "sparsity": 0.2}
+        fitted = fitted.replace(**exact, **{"NMFSubspace.steps": 3000}, working_set=24)
+    with jax.enable_x64():
+        blurry = dataclasses.replace(fitted, degradation=fs.Degradation(4, "gaussian", 1.7, 1.0))
+        leaves, tree = jax.tree.flatten((blurry, probes()[1][0]))
+        leaves = [np.asarray(leaf, float) for leaf in leaves]
+        both = jax.jit(jax.value_and_grad(lambda leaves: scalar(*tree.unflatten(leaves))))
+        gradients = both(leaves)[1]
+        for index, leaf in enumerate(leaves):
+            direction = random.standard_normal(leaf.shape)
+            ahead, behind = (
+                both([*leaves[:index], leaf + step * direction, *leaves[index + 1 :]])[0]
+                for step in (1e-7, -1e-7)
+            )
+            expected = (ahead - behind) / 2e-7
+            assert np.sum(gradients[index] * direction) == pytest.approx(
+                expected, rel=2e-3, abs=1e-6
+            )
+        assert np.abs(gradients[-1]).max() > 0
+
+    gradient = jax.jit(jax.grad(scalar, (0, 1)))
+    for level in (0.0, 0.4, 1.0):
+        chex.assert_tree_all_finite(gradient(model(name), jnp.full((8, 7), level, jnp.float32)))
+
+
+@every_config
+def test_it_lowers_for_accelerators_with_any_batch_size(name):
+    exported = fs.export(model(name), platforms=["tpu", "cuda"])
+    assert str(exported.out_avals[0].shape) == f"(batch, {SHAPE[0]}, {SHAPE[1]})"
+    assert "callback" not in exported.mlir_module()
