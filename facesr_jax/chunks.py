@@ -24,9 +24,14 @@ def map_chunks(function: Callable[[Any], Any], items: Any, size: int) -> Any:
     """
     count = jax.tree.leaves(items)[0].shape[0]
     if not jax.export.is_symbolic_dim(count):
+        if count == 0:
+            one = jax.tree.map(lambda x: jax.ShapeDtypeStruct((1, *x.shape[1:]), x.dtype), items)
+            shapes = jax.eval_shape(function, one)
+            return jax.tree.map(lambda x: jnp.zeros((0, *x.shape[1:]), x.dtype), shapes)
         if count <= size:
             return function(items)
         size = -(-count // -(-count // size))  # even chunks waste the fewest repeats
+    items = jax.tree.map(jnp.asarray, items)
     chunks = (count + size - 1) // size
     order = jnp.minimum(jnp.arange(chunks * size), count - 1).reshape(chunks, size)
     results = jax.lax.map(lambda rows: function(jax.tree.map(lambda x: x[rows], items)), order)

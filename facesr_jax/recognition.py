@@ -22,7 +22,7 @@ from facesr_jax.stages.base import Hidden, Low, Voter
 LEAST_PEOPLE = 5
 """With fewer people, leaving one out says too little about strangers to set a threshold."""
 
-_MOST_CALIBRATION_PROBES = 512
+_MOST_CALIBRATION_PROBES = 200
 _LEAST_RESEMBLANCE = 0.3
 
 

@@ -97,7 +97,7 @@ def _checked(owner: Any, name: str, value: Any) -> Any:
             raise ValueError(f"{label} must be true or false, not {value!r}")
     elif (is_traced or declared in (int, float)) and not isinstance(value, jax.core.Tracer):
         kinds, noun = ("iu", "a whole number") if declared is int else ("iuf", "a number")
-        number = np.asarray(value)
+        number = np.asarray(None if isinstance(value, list) else value)
         least, most = setting_range(owner, name)
         valid = number.ndim == 0 and number.dtype.kind in kinds and np.isfinite(number)
         if not (valid and least <= number <= most):

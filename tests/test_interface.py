@@ -101,7 +101,7 @@ def test_evaluate_scores_eight_bit_results_beside_the_baselines():
     truth, low, labels = probes()
     scored = fs.evaluate(model("mrf"), truth, low=low, labels=[*labels[:-1], "stranger"])
     result = fs.metrics.quantise(fs.hallucinate(model("mrf"), low))
-    assert scored.psnr == pytest.approx(fs.metrics.psnr(result, truth).mean(), abs=1e-3)
+    assert scored.psnr == pytest.approx(float(fs.metrics.psnr(result, truth).mean()), abs=1e-3)
     summary = scored.summary()
     assert (
         summary["baselines"]["nearest"]["psnr"]

@@ -19,10 +19,11 @@ from facesr_jax.stages.base import Arrays, Diagnostics, High, Low, Stage, Traini
 
 # At effort 1: this many steps for inputs of up to `_CELLS` pixels, fewer for larger ones so that
 # the time stays the same, and fewer for small training sets, which would be learned by heart.
-_STEPS = 9000
+_STEPS = 7500
 _CELLS = 750
 _STEPS_PER_FACE = 40
 _WARM_UP = 0.02
+_WEIGHT_DECAY = 0.06
 # Errors beyond this count linearly, so that a few stray hairs do not steer the training.
 _SOFTNESS = 4 / 255
 
@@ -44,11 +45,11 @@ class LearnedPrior(Stage):
         strength: Weight of the network's detail.
     """
 
-    channels: int = fixed(40, most=512)
-    blocks: int = fixed(12, most=64)
+    channels: int = fixed(48, most=512)
+    blocks: int = fixed(8, most=64)
     effort: float = fixed(1.0, least=1e-5, most=1000)
     batch: int = fixed(4, most=1024)
-    learning_rate: float = fixed(0.02, least=1e-6, most=0.1)
+    learning_rate: float = fixed(0.025, least=1e-6, most=0.1)
     mirror: bool = static(True)
     strength: float = 1.0
 
@@ -112,7 +113,7 @@ class LearnedPrior(Stage):
             optax.contrib.scale_by_muon(
                 beta=0.9, weight_dimension_numbers=partial(jax.tree.map, lambda _: axes)
             ),
-            optax.add_decayed_weights(0.02),
+            optax.add_decayed_weights(_WEIGHT_DECAY),
             optax.scale(-self.learning_rate),
         )
         return optax.partition(
@@ -164,7 +165,7 @@ def _step(
     truth, estimate, noise = jax.tree.map(lambda x: x[rows], examples)
     keys, scale = jax.random.split(change_key, stage.batch), degradation.scale
     if estimate is None:
-        truth = jax.vmap(partial(augment, shift=-(-scale // 2)))(keys, truth)
+        truth = jax.vmap(partial(augment, shift=max(scale, 6)))(keys, truth)
         low = degradation.simulate(low_key, truth)
         estimate = enlarge(low, scale)
     else:

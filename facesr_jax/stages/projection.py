@@ -30,7 +30,7 @@ class BackProjection(Stage):
         steps: Iterations.
     """
 
-    steps: int = static(20, most=10_000)
+    steps: int = static(60, most=10_000)
 
     learns_from_estimates = False
 

@@ -77,8 +77,8 @@ def test_gradients_match_finite_differences_and_are_finite_on_flat_images(name, 
                 both([*leaves[:index], leaf + step * direction, *leaves[index + 1 :]])[0]
                 for step in (1e-7, -1e-7)
             )
-            expected = (ahead - behind) / 2e-7
-            assert np.sum(gradients[index] * direction) == pytest.approx(
+            expected = float(ahead - behind) / 2e-7
+            assert float(np.vdot(gradients[index], direction)) == pytest.approx(
                 expected, rel=2e-3, abs=1e-6
             )
         assert np.abs(gradients[-1]).max() > 0

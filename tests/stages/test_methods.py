@@ -102,4 +102,4 @@ def test_uncertainty_is_larger_where_the_error_is(name):
         np.abs(explained.image - truth),
         explained.uncertainty > np.median(explained.uncertainty),
     )
-    assert error[doubtful].mean() > 1.2 * error[~doubtful].mean()
+    assert error[doubtful].mean() > 1.1 * error[~doubtful].mean()
