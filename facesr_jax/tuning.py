@@ -18,18 +18,18 @@ from facesr_jax.ops.augment import augment
 from facesr_jax.pipeline import over_faces, run_stages
 from facesr_jax.recognition import calibrate
 from facesr_jax.settings import setting_kinds, setting_range
-from facesr_jax.stages.base import ExemplarStage, Hidden, Progress, no_progress
+from facesr_jax.stages.base import ExemplarStage, Hidden, Progress, Stage, no_progress
 
 Loss = Callable[[Float[Array, "H W"], Float[Array, "H W"]], Array]
 # A part's position in (degradation, *stages), and the name of one of its settings or arrays.
 Offsets = dict[tuple[int, str], Array]
 
-DEFAULT_STEPS = 600
+DEFAULT_STEPS = 800
 
 _CHECKS = 10
 _MOST_VALIDATION_FACES = 64
 # A setting is one number that every patch agrees on, so it can move faster than an array's entry.
-_SETTING_PACE = 3.0
+_SETTING_PACE = 1.5
 
 
 def log_squared_error(image: Float[Array, "H W"], truth: Float[Array, "H W"]) -> Array:
@@ -81,7 +81,7 @@ def tune(
     split_key, check_key, step_key = jax.random.split(key, 3)
     rows, held_out = _split(split_key, np.array(names) if names else owners, validation)
     offsets = _zero_offsets(model, train)
-    optimiser = optimiser or optax.adam(optax.cosine_decay_schedule(0.02, steps), b2=0.99)
+    optimiser = optimiser or optax.adam(optax.cosine_decay_schedule(0.05, steps), b2=0.99)
 
     def losses(model: Model, batch: tuple[Array, Array, Hidden]) -> Array:
         sharp, small, barred = batch
@@ -174,8 +174,8 @@ def _zero_offsets(model: Model, names: Sequence[str] | None) -> Offsets:
     return {(i, name): jnp.zeros(jnp.shape(arrays[i].get(name, 0.0))) for i, name in chosen}
 
 
-def _unit(array: Array) -> Array:
-    return jnp.sqrt(jnp.mean(array**2) + 1e-6)
+def _unit(stage: Stage, array: Array) -> Array:
+    return stage.tuning_pace * jnp.sqrt(jnp.mean(array**2) + 1e-6)
 
 
 def _moved(model: Model, offsets: Offsets) -> Model:
@@ -183,7 +183,7 @@ def _moved(model: Model, offsets: Offsets) -> Model:
     arrays = [dict(owned) for owned in ({}, *model.arrays)]
     for (index, name), offset in offsets.items():
         if name in arrays[index]:
-            moved = arrays[index][name] + _unit(arrays[index][name]) * offset
+            moved = arrays[index][name] + _unit(parts[index], arrays[index][name]) * offset
             if name in parts[index].non_negative:
                 # Not `maximum`, which would halve the gradient of an entry that sits at zero.
                 moved -= jax.lax.stop_gradient(jnp.minimum(moved, 0))
@@ -205,7 +205,7 @@ def _feasible(model: Model, offsets: Any) -> Offsets:
     for (index, name), offset in offsets.items():
         if index and name in model.stages[index - 1].non_negative:
             array = model.arrays[index - 1][name]
-            moved[index, name] = jnp.maximum(offset, -array / _unit(array))
+            moved[index, name] = jnp.maximum(offset, -array / _unit(model.stages[index - 1], array))
         elif name in setting_kinds(parts[index]):
             start = getattr(parts[index], name)
             limits = jnp.array(setting_range(parts[index], name)) / jnp.where(

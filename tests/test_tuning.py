@@ -25,7 +25,7 @@ def test_tuning_improves_new_faces_and_keeps_the_constraints():
 def test_only_the_named_setting_moves():
     fitted = model("local").replace(locality=0.002)
     tuned = fs.tune(
-        KEY, fitted, faces()[0], train=["locality"], steps=10, optimiser=optax.adam(0.2)
+        KEY, fitted, faces()[0], train=["locality"], steps=10, optimiser=optax.adam(0.4)
     )
     assert tuned.stages[1].locality > 0.02
     chex.assert_trees_all_equal(tuned.arrays, fitted.arrays)

@@ -54,10 +54,12 @@ class Stage:
         learns_from_estimates: Whether `fit` reads `Training.estimates`. Making them refits the
             earlier stages, so a stage that does not should say so.
         non_negative: Names of the arrays that `tune` must keep at or above zero.
+        tuning_pace: How fast `tune` moves the arrays, against a dictionary's or a basis's.
     """
 
     learns_from_estimates: ClassVar[bool] = True
     non_negative: ClassVar[tuple[str, ...]] = ()
+    tuning_pace: ClassVar[float] = 1.0
 
     def check(self) -> None:
         """Raise ValueError if the fixed and static settings do not go together."""

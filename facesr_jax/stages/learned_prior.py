@@ -53,6 +53,8 @@ class LearnedPrior(Stage):
     mirror: bool = static(True)
     strength: float = 1.0
 
+    tuning_pace = 0.03
+
     def working_floats(self, shape: tuple[int, int], scale: int, faces: int) -> int:
         """Return the size of a training batch's features."""
         return self.batch * self.blocks * self.channels * shape[0] * shape[1] // scale**2
