@@ -31,13 +31,13 @@ def show_image(axes: Axes, image: np.ndarray, title: str = "") -> None:
     axes.set_axis_off()
 
 
-def comparison_sheet(columns: Mapping[str, Any]) -> Figure:
+def comparison_sheet(columns: Mapping[str, Any], *, inches: float = 1.4) -> Figure:
     """Return a sheet with a titled column for each method, and a row for each face."""
     last = list(columns.values())[-1]
     rows, aspect = len(last), np.clip(last[0].shape[0] / last[0].shape[1], 0.3, 3)
-    figure = Figure(figsize=(1.4 * len(columns), 1.4 * aspect * rows + 0.5))
+    figure = Figure(figsize=(inches * len(columns), inches * aspect * rows + 0.3))
     grid = figure.subplots(rows, len(columns), squeeze=False)
-    figure.subplots_adjust(0.005, 0.005, 0.995, 1 - 0.45 / figure.get_figheight(), 0.03, 0.03)
+    figure.subplots_adjust(0.005, 0.005, 0.995, 1 - 0.3 / figure.get_figheight(), 0.03, 0.03)
     for column, (title, images) in zip(grid.T, columns.items(), strict=True):
         for row, (axes, image) in enumerate(zip(column, images, strict=True)):
             show_image(axes, np.asarray(image), "" if row else title)

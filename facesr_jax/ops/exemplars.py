@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -51,6 +52,7 @@ class Bank:
         mirror: bool,
         focus: float = 0.0,
     ) -> None:
+        chex.assert_equal_shape([features, details], exception_type=ValueError)
         self.faces, self.grid, self.step = len(features), grid, degradation.scale
         self.radius = radius = None if radius is None else radius * degradation.scale
         if mirror:

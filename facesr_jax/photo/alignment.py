@@ -24,7 +24,7 @@ FRAME_ASPECT = 1.2
 _EYE_HEIGHT = 0.45
 _TEMPLATE_SHAPE = (48, 40)
 _SURROUNDINGS = 72
-_STEPS = 40
+_STEPS = 80
 # A worse match than this, as with a profile, says nothing about where the eyes are.
 _LEAST_MATCH = 0.35
 
@@ -151,7 +151,7 @@ def _climb(image: Array, start: Array, template: Array, pixel: Array) -> tuple[A
         state: tuple[Array, optax.OptState], blur: Array
     ) -> tuple[tuple[Array, optax.OptState], None]:
         motion, moments = state
-        slope = jax.grad(lambda m: 0.002 * jnp.sum(m**2) - match(m, blur))(motion)
+        slope = jax.grad(lambda m: 0.0005 * jnp.sum(m**2) - match(m, blur))(motion)
         change, moments = optimiser.update(slope, moments)
         return (motion + jnp.asarray(change), moments), None
 

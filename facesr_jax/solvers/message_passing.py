@@ -1,5 +1,6 @@
 """Loopy belief propagation on a four-connected grid, in the log domain."""
 
+import functools
 from typing import Literal
 
 import jax
@@ -7,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 Rule = Literal["max-product", "sum-product"]
+_State = tuple[list[Array], list[Array]]
 
 
 def belief_propagation(
@@ -53,25 +55,33 @@ def belief_propagation(
 
     def combine(table: Array, sent: Array) -> Array:
         terms = [table[state] + sent[state] for state in range(states)]
-        peak = terms[0]
-        for term in terms[1:]:
-            peak = jnp.maximum(peak, term)
+        peak = functools.reduce(jnp.maximum, terms)
         if rule == "max-product":
             return peak
         peak = jax.lax.stop_gradient(peak)
         return peak + jnp.log(sum(jnp.exp(term - peak) for term in terms))
 
-    def update(messages: list[Array], _: None) -> tuple[list[Array], Array]:
+    def outgoing(messages: list[Array]) -> list[Array]:
+        """Return what each node tells each neighbour, placed at that neighbour."""
         total = sum(messages, unary)
-        updated = []
-        for way, step in enumerate(steps):
-            # `way ^ 1` is the opposite direction: what the receiver told the sender.
-            message = combine(pairwise[way], moved(total - messages[way ^ 1], step))
-            message -= message.max(axis=0)
-            updated.append(damping * messages[way] + (1 - damping) * message)
-        changes = [jnp.abs(new - old).max() for new, old in zip(updated, messages, strict=True)]
-        return updated, jax.lax.stop_gradient(jnp.stack(changes).max())
+        # `way ^ 1` is the opposite direction: what the receiver told the sender.
+        told = [total - messages[way ^ 1] for way in range(4)]
+        # Taking off the peak keeps messages bounded.
+        told = [x - functools.reduce(jnp.maximum, jnp.unstack(x)) for x in told]
+        return [moved(x, step) for x, step in zip(told, steps, strict=True)]
 
-    messages, changes = jax.lax.scan(update, [jnp.zeros_like(unary)] * 4, length=iterations)
+    def update(state: _State, _: None) -> tuple[_State, Array]:
+        messages, sent = state
+        updated = [
+            damping * old + (1 - damping) * combine(table, told)
+            for old, table, told in zip(messages, pairwise, sent, strict=True)
+        ]
+        # A message means the same with a constant added, so only its range can change.
+        change = jnp.ptp(jnp.stack(updated) - jnp.stack(messages), axis=1).max()
+        return (updated, outgoing(updated)), jax.lax.stop_gradient(change)
+
+    # What is sent is part of the state, or the compiler would recompute it for every pair.
+    flat = [jnp.zeros_like(unary)] * 4
+    (messages, _), changes = jax.lax.scan(update, (flat, outgoing(flat)), length=iterations)
     beliefs = jax.nn.log_softmax(sum(messages, unary), axis=0)
     return beliefs.T.reshape(evidence.shape), changes

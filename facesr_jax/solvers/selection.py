@@ -1,5 +1,6 @@
 """Exact top-k and nearest neighbours in bounded memory."""
 
+import functools
 import math
 
 import jax
@@ -7,6 +8,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from facesr_jax.chunks import chunk_size, map_chunks
+
+_BLOCK = 32
+_MOST_QUERIES = 1024
 
 
 def top_k(scores: Float[Array, "*batch n"], k: int) -> Int[Array, "*batch k"]:
@@ -57,12 +61,42 @@ def nearest(
     *,
     penalty: Float[Array, " n"] | None = None,
 ) -> Int[Array, "q k"]:
-    """Return each query's `k` nearest rows of `bank`, by squared distance plus `penalty`."""
-    queries, bank = jax.lax.stop_gradient((queries, bank))
-    offset = 0.5 * (jnp.sum(bank**2, axis=1) + (0 if penalty is None else penalty))
-    columns = bank.T
+    """Return each query's `k` nearest rows of `bank`, by squared distance plus `penalty`.
+
+    The bank is scored a tile at a time, and only each block's best score is kept. The k best
+    blocks hold the k nearest rows, and are then scored again.
+    """
+    queries, bank = jax.lax.stop_gradient((jnp.asarray(queries), jnp.asarray(bank)))
+    offsets = 0.5 * (jnp.sum(bank**2, axis=1) + (0 if penalty is None else penalty))
+    at_once = min(len(queries), _MOST_QUERIES)
+    blocks = min(chunk_size(2 * at_once * _BLOCK), -(-len(bank) // _BLOCK))
+    blocks = 2 ** (blocks.bit_length() - 1)
+    spare = -len(bank) % (blocks * _BLOCK)
+    bank = jnp.pad(bank, ((0, spare), (0, 0))).reshape(-1, _BLOCK, bank.shape[1])
+    offsets = jnp.pad(offsets, (0, spare), constant_values=jnp.inf).reshape(-1, _BLOCK)
+
+    def block_maxima(chunk: Array) -> Array:
+        columns = chunk.T
+
+        def tile(part: tuple[Array, Array]) -> Array:
+            rows, offset = part
+            scores = jnp.matmul(rows.reshape(blocks * _BLOCK, -1), columns, precision="highest")
+            scores = scores.reshape(blocks, _BLOCK, -1)
+            return functools.reduce(
+                jnp.maximum, (scores[:, n] - offset[:, n, None] for n in range(_BLOCK))
+            )
+
+        tiles = jax.tree.map(lambda x: x.reshape(-1, blocks, *x.shape[1:]), (bank, offsets))
+        return jax.lax.map(tile, tiles).reshape(len(bank), -1).T
+
+    def best_rows(query: Array, winners: Array) -> Array:
+        scores = jnp.einsum("kbd,d->kb", bank[winners], query, precision="highest")
+        best = jax.lax.top_k((scores - offsets[winners]).ravel(), k)[1]
+        return winners[best // _BLOCK] * _BLOCK + best % _BLOCK
 
     def search(chunk: Array) -> Array:
-        return top_k(jnp.matmul(chunk, columns, precision="highest") - offset, k)
+        winners = top_k(block_maxima(chunk), min(k, len(bank)))
+        size = chunk_size(4 * k * bank[0].size)
+        return map_chunks(lambda part: jax.vmap(best_rows)(*part), (chunk, winners), size)
 
-    return map_chunks(search, queries, chunk_size(len(bank), least=48))
+    return map_chunks(search, queries, _MOST_QUERIES)

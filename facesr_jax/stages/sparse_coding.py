@@ -5,6 +5,7 @@ from typing import Literal
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from facesr_jax.chunks import map_chunks
@@ -14,11 +15,10 @@ from facesr_jax.ops.linear import einsum
 from facesr_jax.ops.patches import Grid, assemble, extract
 from facesr_jax.ops.wavefront import leading_overlap, raster_scan
 from facesr_jax.settings import fixed, pytree, static, traced
-from facesr_jax.solvers.dictionary import CodeStatistics, unit_rows
+from facesr_jax.solvers.dictionary import learn_coupled
 from facesr_jax.solvers.working_set import SparseCodes, lasso
 from facesr_jax.stages.base import Arrays, Diagnostics, High, Low, Stage, Training
 
-_BATCH = 4096
 _MOST_LEARNED_ATOMS = 8192
 
 
@@ -107,7 +107,18 @@ class SparseCoding(Stage):
         details /= length
         if self.dictionary == "raw":
             return {**arrays, "low": features, "high": details}
-        return arrays | self._learn(features, details, length, training)
+        # Pixel error would weight patches by their contrast, but strong ones are too few to fit
+        # every atom; its square root is the compromise.
+        low, high = learn_coupled(
+            jax.tree_util.Partial(SparseCoding._code, self),
+            features,
+            details,
+            jnp.sqrt(length),
+            atoms=self.atoms,
+            passes=self.passes,
+            progress=partial(training.progress, "Learning dictionaries"),
+        )
+        return {**arrays, "low": low, "high": high}
 
     def apply(
         self, arrays: Arrays, degradation: Degradation, low: Low, estimate: High
@@ -177,36 +188,6 @@ class SparseCoding(Stage):
         notes = {"atoms_used": jnp.sum(codes.values != 0, axis=1), "violation": codes.violation}
         return base + length * codes.combine(arrays["high"]), notes
 
-    def _learn(self, features: Array, details: Array, length: Array, training: Training) -> Arrays:
-        """Learn atoms that explain features and details together, then refit the details."""
-        joint, width = jnp.hstack([features, details]), features.shape[1]
-        starts = range(0, len(joint) - min(_BATCH, len(joint)) + 1, _BATCH)
-        total = self.passes + len(starts)
-        atoms = unit_rows(joint[: self.atoms])
-        statistics = CodeStatistics.empty(*atoms.shape)
-        for done in range(self.passes):
-            training.progress("Learning dictionaries", done, total)
-            batch = jax.lax.dynamic_slice_in_dim(
-                joint, starts[-1 - done % len(starts)], min(_BATCH, len(joint))
-            )
-            atoms, statistics = jax.block_until_ready(_improve(self, atoms, statistics, batch))
-
-        # An input has no details to be coded with, so D_h is fitted to codes of features alone.
-        low = unit_rows(atoms[:, :width])
-        statistics = CodeStatistics.empty(len(low), details.shape[1])
-        for done, start in enumerate(starts, self.passes + 1):
-            batch = jax.tree.map(
-                partial(
-                    jax.lax.dynamic_slice_in_dim,
-                    start_index=start,
-                    slice_size=min(_BATCH, len(joint)),
-                ),
-                (features, details, length),
-            )
-            statistics = jax.block_until_ready(_observe(self, low, statistics, *batch))
-            training.progress("Learning dictionaries", done, total)
-        return {"low": low, "high": statistics.solve(jnp.zeros_like(statistics.cross), 0.05)}
-
 
 @jax.jit
 def _sample(
@@ -222,8 +203,12 @@ def _sample(
 
     def from_face(face: tuple[Array, Array, Array]) -> tuple[Array, Array]:
         face_key, estimate, truth = face
-        ends = jnp.array([grid.count(size) for size in truth.shape])
-        top, left = jax.random.randint(face_key, (each, 2), 0, ends).T[..., None, None]
+        # One position from each stretch, so that no atom is there twice.
+        ends = [grid.count(size) for size in truth.shape]
+        stretch = ends[0] * ends[1] / each
+        starts = (np.arange(each) * stretch).astype(np.int32)
+        places = starts + jax.random.randint(face_key, (each,), 0, int(stretch))
+        top, left = jnp.divmod(places[:, None, None], ends[1])
         slopes = jnp.moveaxis(grid.pad(derivatives(estimate)), 0, -1)
         features = jnp.moveaxis(slopes[top + grid.taps[:, None], left + grid.taps], -1, 1)
         rough, sharp = grid.plain.pad(jnp.stack([estimate, truth]))[
@@ -235,27 +220,3 @@ def _sample(
     pairs = map_chunks(jax.vmap(from_face), (face_keys, estimates, faces), 16)
     order = jax.random.permutation(order_key, each * len(faces))[:wanted]
     return jax.tree.map(lambda x: x.reshape(-1, x.shape[-1])[order], pairs)
-
-
-@jax.jit
-def _improve(
-    stage: SparseCoding, atoms: Array, statistics: CodeStatistics, batch: Array
-) -> tuple[Array, CodeStatistics]:
-    statistics = statistics.add(stage._code(atoms, batch), batch, keep=0.5)
-    return unit_rows(statistics.solve(atoms, 0.05)), statistics
-
-
-@jax.jit
-def _observe(
-    stage: SparseCoding,
-    low: Array,
-    statistics: CodeStatistics,
-    features: Array,
-    details: Array,
-    length: Array,
-) -> CodeStatistics:
-    codes = stage._code(low, features)
-    # Weighting by the square root of the contrast is a compromise: pixel error favours strong
-    # patches, but they are too few to fit every atom.
-    weight = jnp.sqrt(length)
-    return statistics.add(codes._replace(values=codes.values * weight), details * weight)

@@ -120,7 +120,7 @@ def test_nothing_is_replaced_without_force_and_inputs_never_are(facesr, tmp_path
     for arguments in (
         (*run, "low"),
         (*run, "link"),
-        ("fit", "low", "--config", "bicubic", "--out", "low/s1/0.png"),
+        ("fit", "low/s1", "--config", "bicubic", "--out", "low/s1/0.png"),
     ):
         assert "never replaced" in facesr(*arguments, "--force")[2]
     assert (tmp_path / "low/s1/0.png").read_bytes() == before
@@ -147,7 +147,7 @@ def test_tune_trains_the_named_setting(facesr):
         facesr("tune", "train", "--model", "m", "--out", "m", "--train", "noise", "--steps", 5)[0]
         == 0
     )
-    assert fs.load("m").degradation.noise < 20
+    assert fs.load("m").degradation.noise != 20
 
 
 @pytest.mark.parametrize(

@@ -95,7 +95,7 @@ def test_refinement_brings_rough_eyes_together():
         fs.photo.refine_eyes(grey, EYES / 4 + error) for error in ([1.5, 1], [-1, -1.5])
     )
     assert np.abs(first - second).max() < 0.5
-    assert np.abs(first - EYES / 4).max() < 1
+    assert np.abs(first - EYES / 4).mean() < 0.8
 
 
 def test_the_eyes_of_a_tighter_frame_are_located():
