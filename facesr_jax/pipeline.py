@@ -71,7 +71,7 @@ def run_stages(
 
 def faces_at_once(shape: tuple[int, ...]) -> int:
     """Return how many faces of this size to hold in one device's memory at a time."""
-    pixels = 2**19 if jax.default_backend() == "cpu" else 2**22
+    pixels = 2**20 if jax.default_backend() == "cpu" else 2**23
     return max(pixels // (shape[0] * shape[1]), 1)
 
 

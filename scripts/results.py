@@ -92,7 +92,7 @@ def yale_rows(bench: Bench) -> Rows:
                 right += list(
                     fs.recognize(model, protocol.low).scores.argmax(axis=1) == np.arange(15)
                 )
-        yield [config, f"{np.mean(each):.2f}", f"{np.sum(right)} of {len(right)} recognised"]
+        yield [config, f"{np.mean(each):.2f}", f"{np.sum(right)} of {len(right)}" if right else "-"]
 
 
 def ablations(bench: Bench) -> Rows:

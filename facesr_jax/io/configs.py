@@ -70,6 +70,8 @@ def parse_config(table: Mapping[str, Any], extra: Sequence[type[Stage]] = ()) ->
     for entry in entries:
         settings = dict(entry)
         name = str(settings.pop("type", ""))
+        if not name:
+            raise ValueError('each [[stages]] table needs a type, such as type = "PatchMRF"')
         if name not in types:
             raise unknown_name("stage type", name, types)
         stages.append(with_settings(types[name](), **settings))

@@ -1,6 +1,6 @@
 """The operator M that turns a sharp face into a tiny one, and the way back onto its input."""
 
-from typing import Literal
+from typing import Literal, get_args
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from facesr_jax.ops import jpeg
 from facesr_jax.ops.linear import einsum, separable
 from facesr_jax.ops.resizing import centre_offsets, cubic, resize_matrix
-from facesr_jax.settings import fixed, pytree, traced
+from facesr_jax.settings import fixed, pytree, traced, unknown_name
 
 Kind = Literal["bicubic", "gaussian", "area", "mean-bicubic", "unknown"]
 
@@ -60,6 +60,13 @@ class Degradation:
 
     def matrix(self, size: int) -> np.ndarray | Array:
         """Return the factor of M for an axis of `size` high-resolution pixels."""
+        # A degradation that is used on its own has not been through `fit`'s checks.
+        if self.kind not in get_args(Kind):
+            raise unknown_name("Degradation.kind", self.kind, get_args(Kind))
+        if self.scale not in range(2, 9):
+            raise ValueError(
+                f"Degradation.scale must be a whole number from 2 to 8, not {self.scale}"
+            )
         reduced, remainder = divmod(size, self.scale)
         if remainder:
             raise ValueError(
@@ -97,10 +104,15 @@ class Degradation:
         )
         return estimate + self.scale**2 * self.adjoint(weights)
 
+    @property
+    def noise_power(self) -> float:
+        """The variance of all that M does not explain in an input, for pixels in [0, 1]."""
+        inherent = _UNKNOWN_NOISE if self.kind == "unknown" else _ROUNDING_NOISE
+        return (self.noise**2 + inherent**2) / 255**2
+
     def doubt(self, residual: Float[Array, "*batch h w"]) -> Float[Array, "*batch 1 1"]:
         """Return the power of the input's noise over the power of the real error in `residual`."""
-        inherent = _UNKNOWN_NOISE if self.kind == "unknown" else _ROUNDING_NOISE
-        noise_power = (self.noise**2 + inherent**2) / 255**2
+        noise_power = self.noise_power
         observed = jnp.mean(residual**2, axis=(-2, -1), keepdims=True)
         # The floor keeps the ratio and its gradient finite when the residual vanishes.
         ratio = jnp.asarray(noise_power / (observed + 1e-3 * noise_power), residual.dtype)
@@ -150,7 +162,8 @@ def _draw_unknown(key: PRNGKeyArray, high: Float[Array, "H W"], scale: int) -> F
     kernel_key, blur_key, noise_key, level_key, quality_key, chance_key = jax.random.split(key, 6)
     blur = scale * jax.random.uniform(blur_key, minval=0.2, maxval=0.55)
     # Most images are shrunk with antialiasing, so those kernels get the larger shares.
-    kernel = jax.random.choice(kernel_key, 7, p=jnp.array([0.26, 0.2, 0.2, 0.08, 0.1, 0.08, 0.08]))
+    shares = jnp.array([0.24, 0.2, 0.18, 0.07, 0.07, 0.06, 0.1, 0.08])
+    kernel = jax.random.choice(kernel_key, len(shares), p=shares)
 
     def factor(size: int) -> Array:
         reduced = size // scale
@@ -159,9 +172,10 @@ def _draw_unknown(key: PRNGKeyArray, high: Float[Array, "H W"], scale: int) -> F
             resize_matrix(size, reduced, "area"),
             resize_matrix(size, reduced, "lanczos"),
             resize_matrix(size, reduced, "bilinear"),
-            resize_matrix(size, reduced, "nearest"),
-            resize_matrix(size, reduced, "bilinear", antialias=False),
             _gaussian_matrix(size, reduced, blur),
+            resize_matrix(size, reduced, "bilinear", antialias=False),
+            resize_matrix(size, reduced, "nearest"),
+            np.eye(size)[::scale],
         ]
         return jnp.stack(choices)[kernel]
 

@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 from facesr_jax.chunks import chunk_size, map_chunks
 from facesr_jax.ops.degradation import Degradation
 from facesr_jax.ops.linear import einsum
-from facesr_jax.ops.patches import Grid, extract
+from facesr_jax.ops.patches import Grid, extract, flat_offsets, window_sums
 from facesr_jax.solvers.selection import group_winners, nearest, top_k
 
 # Added to the squared distance of a hidden face's patches. Finite, so that sums stay defined.
@@ -174,21 +174,8 @@ class Bank:
         and with the lengths among them one product gives the whole score.
         """
         pixels = jax.lax.stop_gradient(self._features).transpose(1, 2, 0)
-        lengths, taps = pixels**2, self.grid.taps
-        for axis in (0, 1):
-            size = lengths.shape[axis] - taps[-1]
-            terms = [
-                weight * jax.lax.slice_in_dim(lengths, tap, tap + size, axis=axis)
-                for tap, weight in zip(taps, self._emphasis, strict=True)
-            ]
-            lengths = sum(terms[1:], terms[0])
-        lengths = jnp.pad(lengths, ((0, 0), (0, taps[-1]), (0, 0)))
+        lengths = window_sums(pixels**2, self.grid.taps, self._emphasis)
         return jnp.concatenate([pixels, lengths]).reshape(-1, pixels.shape[-1])
-
-
-def flat_offsets(down: np.ndarray, across: np.ndarray, line: int) -> np.ndarray:
-    """Return the flat index of every pair of offsets, in an image `line` pixels wide."""
-    return (down[:, None] * line + across).ravel().astype(np.int32)
 
 
 def _squares(images: Array, corners: tuple[Array, ...], side: int) -> Array:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple, TypeVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -101,6 +102,25 @@ def _overlap_add(patches: Float[Array, "*batch R C p p"], stride: int) -> Array:
 
     strips = along_last(patches.swapaxes(-3, -2))
     return along_last(jnp.moveaxis(strips, -1, -3)).swapaxes(-2, -1)
+
+
+def flat_offsets(down: np.ndarray, across: np.ndarray, line: int) -> np.ndarray:
+    """Return the flat index of every pair of offsets, in an image `line` pixels wide."""
+    return (down[:, None] * line + across).ravel().astype(np.int32)
+
+
+def window_sums(
+    images: Float[Array, "H W images"], taps: np.ndarray, weights: np.ndarray
+) -> Float[Array, "H W images"]:
+    """Return, at each pixel, the sum over the taps from there on, weighted along each axis."""
+    sums = jnp.pad(images, ((0, taps[-1]), (0, taps[-1]), (0, 0)))
+    for axis in (0, 1):
+        terms = [
+            weight * jax.lax.slice_in_dim(sums, tap, tap + images.shape[axis], axis=axis)
+            for tap, weight in zip(taps, weights.tolist(), strict=True)
+        ]
+        sums = sum(terms[1:], terms[0])
+    return sums
 
 
 def crop_to_multiple(images: Pixels, scale: int) -> Pixels:

@@ -64,11 +64,9 @@ def belief_propagation(
     def outgoing(messages: list[Array]) -> list[Array]:
         """Return what each node tells each neighbour, placed at that neighbour."""
         total = sum(messages, unary)
+        total -= jax.lax.stop_gradient(total).max(axis=0)  # keeps messages small
         # `way ^ 1` is the opposite direction: what the receiver told the sender.
-        told = [total - messages[way ^ 1] for way in range(4)]
-        # Taking off the peak keeps messages bounded.
-        told = [x - functools.reduce(jnp.maximum, jnp.unstack(x)) for x in told]
-        return [moved(x, step) for x, step in zip(told, steps, strict=True)]
+        return [moved(total - messages[way ^ 1], step) for way, step in enumerate(steps)]
 
     def update(state: _State, _: None) -> tuple[_State, Array]:
         messages, sent = state

@@ -42,16 +42,20 @@ def nmf(
     rank: int,
     iterations: int,
     updates: Updates = "accelerated",
+    envelope: Float[Array, "rank n"] | None = None,
 ) -> tuple[Float[Array, "samples rank"], Float[Array, "rank n"]]:
     """Minimise |data - codes @ basis|² over non-negative factors, and return both.
 
     `multiplicative` is Lee and Seung's rule (Yang et al., Eq. 2). `accelerated` reuses each pair
     of large products for several cheap projected-gradient steps, and needs far fewer iterations.
+    `envelope` scales the random start of the basis.
     """
     codes_key, basis_key = jax.random.split(key)
     size = 2 * jnp.sqrt(data.mean() / rank)
     codes = size * jax.random.uniform(codes_key, (rank, data.shape[0]), data.dtype, 0.01)
     basis = size * jax.random.uniform(basis_key, (rank, data.shape[1]), data.dtype, 0.01)
+    if envelope is not None:
+        basis *= envelope / envelope.mean()
 
     def improve(factor: Array, other: Array, targets: Array, steps: int) -> Array:
         gram = _matmul(other, other.T)

@@ -74,7 +74,11 @@ def lasso(
         pull = target - sparsity * jnp.sign(codes.values)
         return codes._replace(values=on_active_set(codes.values, gram, pull, codes.values != 0))
 
-    return map_chunks(solve, (signals, weights), chunk_size(4 * len(dictionary), least=128))
+    return map_chunks(
+        solve,
+        (signals, weights),
+        chunk_size(4 * size**2 + 2 * min(len(dictionary), _MOST_ATOMS_FOR_GRAM), least=128),
+    )
 
 
 class _Round(NamedTuple):
@@ -130,19 +134,47 @@ class _Problem(NamedTuple):
         residual = self.signals - codes.combine(self.dictionary)
         if self.weights is not None:
             residual *= self.weights**2
-        pull = jnp.matmul(residual, self.dictionary.T, precision="highest")
-        (count, total), used = pull.shape, codes.values != 0
-        in_use = jnp.arange(count)[:, None], jnp.where(used, codes.atoms, total)
-        outside = jnp.abs(pull).at[in_use].set(0, mode="drop")
-        strengths, winners = group_winners(outside, min(max(used.shape[1], _GROUPS), total))
+        used = codes.values != 0
+        strengths, winners = self._violators(residual, jnp.where(used, codes.atoms, -1))
         strength, entrant = _deal(strengths.T, winners.T, ~used.T)
 
         atoms = jnp.where(used, codes.atoms, entrant.T)
-        slope = jnp.take_along_axis(pull, atoms, axis=1, mode="clip") - self.ridge * codes.values
+        chosen = jnp.take(self.dictionary, atoms, axis=0, mode="clip")
+        slope = jnp.einsum("skd,sd->sk", chosen, residual, precision="highest")
+        slope -= self.ridge * codes.values
         inside = jnp.abs(slope - self.sparsity * jnp.sign(codes.values)) * used
         worst = jnp.maximum(inside.max(axis=1), strengths.max(axis=1) - self.sparsity)
         renewed = SparseCodes(atoms, codes.values, worst / (self.sparsity + 1e-12))
         return _Round(renewed, slope, used | (self.sparsity < strength.T))
+
+    def _violators(self, residual: Array, in_use: Array) -> tuple[Array, Array]:
+        """Return the unused atom that correlates most with each residual, in each of some groups.
+
+        Atoms are taken a tile at a time, so that their correlations stay in cache.
+        """
+        (total, width), rows = self.dictionary.shape, jnp.arange(len(residual))[:, None]
+        groups = min(max(in_use.shape[1], _GROUPS), total)
+        tile = (
+            min(max(chunk_size(2 * len(residual)) // groups, _GROUPS), -(-total // groups)) * groups
+        )
+        tiles = jnp.pad(self.dictionary, ((0, -total % tile), (0, 0))).reshape(-1, tile, width)
+
+        def search(part: tuple[Array, Array]) -> tuple[Array, Array]:
+            start, atoms = part
+            pull = jnp.matmul(residual, atoms.T, precision="highest")
+            here = jnp.where(in_use >= start, in_use - start, tile)
+            strengths, winners = group_winners(
+                jnp.abs(pull.at[rows, here].set(0, mode="drop")), groups
+            )
+            return strengths, jnp.minimum(start + winners, total - 1)
+
+        if len(tiles) == 1:
+            return search((jnp.zeros((), jnp.int32), tiles[0]))
+        strengths, winners = jax.lax.map(
+            search, (tile * jnp.arange(len(tiles), dtype=jnp.int32), tiles)
+        )
+        best = strengths.max(axis=0)
+        return best, jnp.where(strengths == best, winners, 0).max(axis=0)
 
 
 def _deal(

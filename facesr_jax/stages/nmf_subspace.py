@@ -1,5 +1,6 @@
 """Yang et al., "Face Hallucination via Sparse Coding", step one: the parts-based subspace."""
 
+import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from facesr_jax.ops.degradation import Degradation
@@ -41,7 +42,16 @@ class NMFSubspace(Stage):
         """Return the basis faces, each scaled to a brightest pixel of 1."""
         data = training.faces.reshape(len(training.faces), -1).clip(0)
         rank = self.rank or max(data.size // sum(data.shape), 1)
-        basis = nmf(key, data, rank=rank, iterations=self.iterations, updates=self.updates)[1]
+        # From a start without structure, the basis learns whole faces and fits new ones badly.
+        envelope = _bumps(rank, training.faces.shape[1:])
+        basis = nmf(
+            key,
+            data,
+            rank=rank,
+            iterations=self.iterations,
+            updates=self.updates,
+            envelope=envelope,
+        )[1]
         basis /= basis.max(axis=1, keepdims=True) + 1e-12
         # Multiplicative updates leave denormal values behind, which slow every later product.
         return {"basis": (basis * (basis > 1e-9)).reshape(rank, *training.faces.shape[1:])}
@@ -57,3 +67,11 @@ class NMFSubspace(Stage):
         codes = nonnegative_quadratic(gram, einsum("bhw,rhw->br", low, reduced), steps=self.steps)
         face = einsum("br,rhw->bhw", codes, basis)
         return estimate + self.strength * (face - estimate), {"coefficients": codes}
+
+
+def _bumps(count: int, shape: tuple[int, ...]) -> np.ndarray:
+    """Return flat images of Gaussian bumps, spread evenly by the golden ratio."""
+    number = np.arange(count)[:, None] + 0.5
+    rows, columns = np.indices(shape).reshape(2, -1) + 0.5
+    down, across = rows - shape[0] * number / count, columns - shape[1] * (number * 0.618034 % 1)
+    return np.exp(-(down**2 + across**2) * count / rows.size).astype(np.float32) + 1e-4

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from facesr_jax.chunks import chunk_size, map_chunks
 from facesr_jax.ops.degradation import Degradation
 from facesr_jax.ops.exemplars import HIDDEN_PENALTY, Bank, Matches
-from facesr_jax.ops.filters import normalised_band
+from facesr_jax.ops.filters import gaussian_blur, laplacian, normalised_band
 from facesr_jax.ops.linear import einsum
 from facesr_jax.ops.patches import Grid, assemble
 from facesr_jax.settings import fixed, pytree, static, traced
@@ -43,6 +43,8 @@ class PatchMRF(Voter):
         evidence_sigma: Width of φ (σ_i).
         overlap_sigma: Width of ψ (σ_h).
         damping: Share of the old message that each round keeps.
+        softening: Under the `unknown` degradation, how far the result is blurred for each standard
+            deviation by which the input is rougher than the exemplars. Such inputs are aliased.
     """
 
     cutoff: float = fixed(0.8, least=0.1, most=100)
@@ -62,6 +64,7 @@ class PatchMRF(Voter):
     evidence_sigma: float = traced(0.18, least=1e-4)
     overlap_sigma: float = traced(1.0, least=1e-4)
     damping: float = traced(0.3, most=0.99)
+    softening: float = 0.5
 
     def grid(self, scale: int) -> Grid:
         """The nodes of the field."""
@@ -81,7 +84,8 @@ class PatchMRF(Voter):
     def fit(self, key: PRNGKeyArray, training: Training) -> Arrays:
         """Return the normalised mid and high band of every training face."""
         mid, contrast = self._mid_band(training.degradation, training.estimates)
-        return {"mid": mid, "high": (training.faces - training.estimates) / contrast}
+        high = (training.faces - training.estimates) / contrast
+        return {"mid": mid, "high": high, "roughness": _roughness(mid)}
 
     def apply(
         self,
@@ -118,16 +122,20 @@ class PatchMRF(Voter):
             weights = beliefs = jnp.exp(log_beliefs)
             if self.readout == "map":
                 weights = jax.nn.one_hot(log_beliefs.argmax(axis=-1), beliefs.shape[-1])
-            chosen = jnp.sum(weights[..., None, None] * patches, axis=2)
-            scatter = jnp.sum(
-                beliefs[..., None, None] * (patches - chosen[:, :, None]) ** 2, axis=2
-            )
+            chosen = einsum("rck,rckpq->rcpq", weights, patches)
+            scatter = einsum("rck,rckpq->rcpq", beliefs, (patches - chosen[:, :, None]) ** 2)
             high, variance = assemble(jnp.stack([chosen, scatter]), grid, mid.shape[1:])
             return high, variance, {"sources": sources, "weights": weights, "changes": changes}
 
         size = chunk_size(matches.image.size // matches.image.shape[0] * self.patch**2)
         high, variance, notes = map_chunks(jax.vmap(infer), (queries, matches, hidden), size)
-        return estimate + contrast * high, {**notes, "spread": contrast * jnp.sqrt(variance + 1e-8)}
+        image = estimate + contrast * high
+        if degradation.kind == "unknown":
+            usual = arrays["roughness"]
+            excess = (_roughness(mid) - usual.mean()) * jax.lax.rsqrt(usual.var() + 0.01)
+            share = jnp.clip(self.softening * excess, 0, 1)[:, None, None]
+            image += share * (gaussian_blur(image, degradation.scale / 2) - image)
+        return image, {**notes, "spread": contrast * jnp.sqrt(variance + 1e-8)}
 
     def vote(
         self,
@@ -168,3 +176,9 @@ class PatchMRF(Voter):
             rule=self.rule,
             damping=self.damping,
         )
+
+
+def _roughness(bands: High) -> Float[Array, " batch"]:
+    """Return the logarithm of the share of each band's power that lies in its finest detail."""
+    fine, whole = (jnp.mean(x**2, axis=(1, 2)) for x in (laplacian(bands), bands))
+    return jnp.log((fine + 1e-8) / (whole + 1e-4))

@@ -7,13 +7,15 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from facesr_jax.chunks import chunk_size, map_chunks
 from facesr_jax.ops.degradation import Degradation
-from facesr_jax.ops.exemplars import flat_offsets
 from facesr_jax.ops.filters import normalised_band
 from facesr_jax.ops.linear import einsum
-from facesr_jax.ops.patches import Grid, extract
+from facesr_jax.ops.patches import Grid, extract, flat_offsets, window_sums
 from facesr_jax.ops.resizing import resize
 from facesr_jax.settings import fixed, pytree, static, traced
 from facesr_jax.stages.base import Arrays, Diagnostics, Hidden, High, Low, Training, Voter
+
+# A patch with much less power than this for each pixel counts as flat.
+_FLAT_POWER = 0.02
 
 
 @pytree
@@ -47,7 +49,7 @@ class PatchVoting(Voter):
     cutoff: float = traced(7.0, least=0.1)
     contrast_floor: float = traced(0.4, least=1e-3)
     sharpness: float = traced(5.0, least=0.1, most=12)
-    abstention: float = traced(1.0, least=0.05)
+    abstention: float = traced(1.0, least=0.05, most=4)
     selectivity: float = traced(0.3, most=8)
 
     learns_from_estimates = False
@@ -114,21 +116,30 @@ class PatchVoting(Voter):
         batch, rows, columns = queries.shape[:3]
         queries = _standardised(queries.reshape(batch, rows * columns, -1).transpose(2, 1, 0))
         padded = grid.pad(jnp.concatenate([gallery, gallery[..., ::-1]]), self.radius)
-        table, line = padded.reshape(len(padded), -1).T, padded.shape[-1]
-
-        moves = np.arange(2 * self.radius + 1)
-        reads = flat_offsets(grid.taps, grid.taps, line)[:, None] + flat_offsets(moves, moves, line)
+        pixels, line, taps = padded.transpose(1, 2, 0), padded.shape[-1], grid.taps
+        # The queries are centred, so a gallery patch needs only its scale, not its own copy.
+        sums, squares = (window_sums(x, taps, np.ones(len(taps))) for x in (pixels, pixels**2))
+        power = squares - sums**2 / len(queries)
+        scales = jax.lax.rsqrt(power + _FLAT_POWER * len(queries))
+        tables = [x.reshape(-1, len(padded)) for x in (pixels, scales, power * scales**2)]
+        steps = np.arange(2 * self.radius + 1)
+        moves = flat_offsets(steps, steps, line)
+        reads = flat_offsets(taps, taps, line)[:, None] + moves
 
         @jax.checkpoint
         def at(node: tuple[Array, Array]) -> Array:
             corner, patches = node
-            bank = _standardised(jnp.take(table, corner + reads, axis=0, mode="clip"))
-            lengths = jnp.sum(patches**2, axis=0)[:, None, None] + jnp.sum(bank**2, axis=0)
-            distance = jnp.maximum(lengths - 2 * einsum("db,dsf->bsf", patches, bank), 0)
-            return distance.reshape(batch, -1, len(gallery)).min(axis=1)
+            bank, scale, length = (
+                jnp.take(table, corner + offsets, axis=0, mode="clip")
+                for table, offsets in zip(tables, (reads, moves, moves), strict=True)
+            )
+            products = einsum("bd,dn->bn", patches.T, bank.reshape(len(bank), -1))
+            distance = length.ravel() - 2 * scale.ravel() * products
+            least = distance.reshape(batch, -1, len(gallery)).min(axis=1)
+            return jnp.maximum(least + jnp.sum(patches**2, axis=0)[:, None], 0)
 
         corners = jnp.asarray(flat_offsets(np.arange(rows), np.arange(columns), line) * grid.stride)
-        size = chunk_size(len(padded) * len(moves) ** 2 * (batch + len(reads)))
+        size = chunk_size(len(padded) * len(moves) * (batch + len(reads)))
         distances = map_chunks(jax.vmap(at), (corners, queries.swapaxes(0, 1)), size)
         return distances.swapaxes(0, 1).reshape(batch, rows, columns, -1)
 
@@ -149,4 +160,4 @@ class PatchVoting(Voter):
 def _standardised(patches: Float[Array, " d *shape"]) -> Float[Array, " d *shape"]:
     """Centre each patch and scale it to a length of nearly 1, or less if it is nearly flat."""
     centred = patches - patches.mean(axis=0)
-    return centred * jax.lax.rsqrt(jnp.sum(centred**2, axis=0) + 0.02 * len(patches))
+    return centred * jax.lax.rsqrt(jnp.sum(centred**2, axis=0) + _FLAT_POWER * len(patches))

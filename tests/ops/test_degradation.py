@@ -86,6 +86,19 @@ def test_mirror_flips_the_input(kind, scale, random):
     np.testing.assert_allclose(flipped[:, 3:-3], degradation(image)[:, ::-1][:, 3:-3], atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("degradation", "message"),
+    [
+        (fs.Degradation(4, "bilinear"), "choose from"),
+        (fs.Degradation(1), "2 to 8"),
+        (fs.Degradation(3), "no multiple"),
+    ],
+)
+def test_a_wrong_degradation_is_refused_without_a_model(degradation, message):
+    with pytest.raises(ValueError, match=message):
+        degradation(np.zeros((8, 8)))
+
+
 def test_simulated_noise_has_the_stated_level():
     low = fs.Degradation(4, noise=5.0).simulate(KEY, np.full((8, 160, 160), 0.5, np.float32))
     assert 255 * low.std() == pytest.approx(5, rel=0.03)
