@@ -70,7 +70,7 @@ def patch_features(faces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return 102,400 unit gradient patches as atoms, and 3,000 from four other faces."""
     slopes = ops.derivatives(ops.enlarge(DEGRADATION(faces), 4))
     patches = np.moveaxis(ops.extract(slopes, ops.Grid(5, 4)), 1, 3).reshape(-1, 100)
-    patches = patches / (np.linalg.norm(patches, axis=1, keepdims=True) + 1e-9)
+    patches = np.array(patches) / (np.linalg.norm(patches, axis=1, keepdims=True) + 1e-9)
     return np.random.default_rng(0).permutation(patches[:-3000])[:102_400], patches[-3000:]
 
 
@@ -273,7 +273,7 @@ def main(
                 "LassoLars",
                 lars_lasso(bank, patches[:750]),
                 working_set=32,
-                rounds=6,
+                rounds=5,
                 steps=150,
             )
         if "nmf" in rows:

@@ -28,7 +28,7 @@ def main(problem: str, answer: str) -> None:
     def solve(unary: jax.Array, pairwise: jax.Array) -> jax.Array:
         arrays = solver.init(
             evidence_updates={nodes: unary},
-            log_potentials_updates={factors: pairwise.reshape(len(edges), -1)},
+            log_potentials_updates={factors: pairwise},
         )
         arrays = solver.run(arrays, num_iters=30, damping=0.5, temperature=0.0)
         return solver.get_beliefs(arrays)[nodes].argmax(axis=-1)

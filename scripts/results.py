@@ -217,6 +217,11 @@ def recognition(bench: Bench) -> Rows:
         return ["-" if rate is None else f"{rate:.1%}" for rate in rates]
 
     for config in bench.configs:
+        if config == "best":
+            # The votes never see the network, so there is no need to wait for it.
+            brief = fs.load_config(config).replace(effort=1e-3)
+            yield [config, "5/5", *row(fit(brief, protocols["5/5"]), protocols["5/5"])]
+            continue
         for name, protocol in protocols.items():
             yield [config, name, *row(fit(config, protocol), protocol)]
         half, rest = (
