@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -83,7 +84,8 @@ class Run:
         if (path := self.failures_file) is not None:
             originals = [source.path for source in self.sources] + [p for p in inputs if p]
             protect([path], originals, replace=True)
-            if path.exists() and path.read_bytes()[:8] not in (b"", b'{"file":'):
+            lines = path.read_bytes().splitlines() if path.exists() else []
+            if not all(re.fullmatch(rb'\{"file": ".*", "error": ".*"\}', line) for line in lines):
                 raise ValueError(f"{path} exists and is no list of failures; write elsewhere")
 
     @contextmanager

@@ -141,6 +141,18 @@ def test_enroll_updates_in_place_and_says_what_removal_leaves(facesr, tmp_path):
     )
 
 
+def test_the_demo_prints_its_table_and_replaces_its_own_pictures(facesr, tmp_path, monkeypatch):
+    truth, low, labels = probes()
+    small = fs.io.Faces(*faces(), ()), fs.io.Faces(truth, tuple(labels), ())
+    monkeypatch.setattr(fs.io, "embedded_faces", lambda: small)
+    monkeypatch.setattr(fs, "fit", lambda key, name, *_, **__: model("mrf"))
+    write_grey(tmp_path / "facesr-demo/votes.png", np.zeros((2, 2)))
+    status, out, _ = facesr("demo")
+    assert status == 0
+    assert f"{fs.evaluate(model('mrf'), truth, low=fs.metrics.quantise(low)).psnr:.2f}" in out
+    assert min(levels(f"facesr-demo/{name}.png").std() for name in ("comparison", "votes")) > 10
+
+
 def test_tune_trains_the_named_setting(facesr):
     fs.save(model("backprojection").replace(noise=20.0), "m")
     assert (

@@ -73,7 +73,11 @@ def test_one_bad_file_does_not_stop_the_rest(facesr, tmp_path):
     assert "2 of 8 files failed" in err
     listed = [json.loads(line)["file"] for line in (tmp_path / "f").read_text().splitlines()]
     assert listed == ["low/3.png", "missing.png"]
-    assert "no list of failures" in facesr(*HALLUCINATE, "p", "--failures", "list")[2]
+    (tmp_path / "results").write_text('{"file": "a.png", "identity": null}\n')
+    for other in ("list", "results"):
+        assert "no list of failures" in facesr(*HALLUCINATE, "p", "--failures", other)[2]
+    assert facesr("hallucinate", "low/1.png", "--model", "m", "--out", "p", "--failures", "f")[0] == 0
+    assert not (tmp_path / "f").read_text()
 
 
 def test_the_last_batch_does_not_recompile(facesr, monkeypatch):
