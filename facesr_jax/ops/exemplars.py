@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 from facesr_jax.chunks import chunk_size, map_chunks
 from facesr_jax.ops.degradation import Degradation
 from facesr_jax.ops.linear import einsum
-from facesr_jax.ops.patches import Grid, extract, flat_offsets, window_sums
+from facesr_jax.ops.patches import Grid, extract, flat_offsets, tap_sums
 from facesr_jax.solvers.selection import group_winners, nearest, top_k
 
 # Added to the squared distance of a hidden face's patches. Finite, so that sums stay defined.
@@ -55,22 +55,24 @@ class Bank:
         chex.assert_equal_shape([features, details], exception_type=ValueError)
         self.faces, self.grid, self.step = len(features), grid, degradation.scale
         self.radius = radius = None if radius is None else radius * degradation.scale
-        if mirror:
-            features, details = (
-                jnp.concatenate([x, degradation.mirror(x)]) for x in (features, details)
-            )
-        self._unpadded = features
         emphasis = np.exp(-focus * np.linspace(-1, 1, len(grid.taps)) ** 2)
         self._emphasis = (emphasis / emphasis.mean()).astype(features.dtype)
         self._scales = np.sqrt(np.outer(self._emphasis, self._emphasis)).ravel()
-        self._features = grid.pad(features, radius or 0)
-        self._details = grid.plain.pad(details, radius or 0)
-        # Each phase of the spacing becomes its own image, so a patch's taps are contiguous.
-        gap = grid.spacing
-        whole = [(0, 0)] + [(0, -size % gap) for size in self._features.shape[1:]]
-        phases = jnp.pad(self._features, whole)
-        phases = phases.reshape(len(phases), phases.shape[1] // gap, gap, -1, gap)
-        self._phases = phases.transpose(0, 2, 4, 1, 3)
+        features, details, gap = jnp.asarray(features), jnp.asarray(details), grid.spacing
+
+        def prepare(image: Array) -> tuple[Array, Array, Array]:
+            pair = jnp.stack([features[image % self.faces], details[image % self.faces]])
+            feature, detail = jnp.where(image < self.faces, pair, degradation.mirror(pair))
+            # Each phase of the spacing becomes its own image, so a patch's taps are contiguous.
+            padded = grid.pad(feature, radius or 0)
+            padded = jnp.pad(padded, [(0, -size % gap) for size in padded.shape])
+            phases = padded.reshape(len(padded) // gap, gap, -1, gap).transpose(1, 3, 0, 2)
+            return feature, phases, grid.plain.pad(detail, radius or 0)
+
+        # In chunks, since a whole copy of a large bank for each step would fill the memory.
+        images, size = jnp.arange(self.faces * (1 + mirror)), chunk_size(8 * features[0].size)
+        size = max(n for n in range(1, min(size, len(images)) + 1) if len(images) % n == 0)
+        self._features, self._phases, self._details = jax.lax.map(prepare, images, batch_size=size)
 
     @staticmethod
     def floats(grid: Grid, shape: tuple[int, int], faces: int, radius: int | None, k: int) -> int:
@@ -121,7 +123,7 @@ class Bank:
 
     def _search_everywhere(self, queries: Array, k: int, penalty: Array | None) -> Matches:
         _, rows, columns, width = queries.shape
-        bank = self.queries(self._unpadded).reshape(-1, width)
+        bank = self.queries(self._features).reshape(-1, width)
 
         def search(face: tuple[Array, Array | None]) -> Array:
             patches, barred = face
@@ -136,11 +138,11 @@ class Bank:
         self, queries: Array, k: int, penalty: Array | None, radius: int, exact: bool
     ) -> Matches:
         batch, rows, columns, width = queries.shape
-        images, height, line = self._features.shape
+        images, line = len(self._features), 2 * self._phases.shape[-1] * self.grid.spacing
         moves = np.arange(0, 2 * radius + 1, self.step)
         count = len(moves) ** 2 * images
         table, taps = self._table(), self.grid.taps
-        reads = np.append(flat_offsets(taps, taps, line), height * line)[:, None] + flat_offsets(
+        reads = np.append(flat_offsets(taps, taps, line), line // 2)[:, None] + flat_offsets(
             moves, moves, line
         )
         queries = jnp.pad(
@@ -168,14 +170,23 @@ class Bank:
         return Matches(image, top, left)
 
     def _table(self) -> Float[Array, "rows images"]:
-        """Return every pixel of the features, then the squared length of the patch at each.
+        """Return each line of the features, then the squared length of the patch at each pixel.
 
         With the images on the last axis, a position's candidates are whole rows of this table,
         and with the lengths among them one product gives the whole score.
         """
-        pixels = jax.lax.stop_gradient(self._features).transpose(1, 2, 0)
-        lengths = window_sums(pixels**2, self.grid.taps, self._emphasis)
-        return jnp.concatenate([pixels, lengths]).reshape(-1, pixels.shape[-1])
+        pixels, taps = jax.lax.stop_gradient(self._phases).transpose(3, 1, 4, 2, 0), self.grid.taps
+        pixels = pixels.reshape(len(pixels) * self.grid.spacing, -1, len(self._phases))
+        weights = self._emphasis.tolist()
+
+        # A line at a time, since whole intermediate images would double the peak memory.
+        def line(row: Array) -> Array:
+            below = [pixels[jnp.minimum(row + tap, len(pixels) - 1)] for tap in taps.tolist()]
+            squares = [weight * x**2 for weight, x in zip(weights, below, strict=True)]
+            lengths = tap_sums(sum(squares[1:], squares[0]), taps, weights)
+            return jnp.concatenate([pixels[row], lengths])
+
+        return jax.lax.map(line, jnp.arange(len(pixels))).reshape(-1, pixels.shape[-1])
 
 
 def _squares(images: Array, corners: tuple[Array, ...], side: int) -> Array:

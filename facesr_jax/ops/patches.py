@@ -1,5 +1,6 @@
 """Cut images into overlapping square patches, and put patches back together."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
 import jax
@@ -109,18 +110,14 @@ def flat_offsets(down: np.ndarray, across: np.ndarray, line: int) -> np.ndarray:
     return (down[:, None] * line + across).ravel().astype(np.int32)
 
 
-def window_sums(
-    images: Float[Array, "H W images"], taps: np.ndarray, weights: np.ndarray
-) -> Float[Array, "H W images"]:
-    """Return, at each pixel, the sum over the taps from there on, weighted along each axis."""
-    sums = jnp.pad(images, ((0, taps[-1]), (0, taps[-1]), (0, 0)))
-    for axis in (0, 1):
-        terms = [
-            weight * jax.lax.slice_in_dim(sums, tap, tap + images.shape[axis], axis=axis)
-            for tap, weight in zip(taps, weights.tolist(), strict=True)
-        ]
-        sums = sum(terms[1:], terms[0])
-    return sums
+def tap_sums(x: Array, taps: np.ndarray, weights: Sequence[float], axis: int = 0) -> Array:
+    """Return, at each place along an axis, the weighted sum over the taps from there on."""
+    padded = jnp.pad(x, [(0, taps[-1] * (n == axis)) for n in range(x.ndim)])
+    terms = [
+        weight * jax.lax.slice_in_dim(padded, tap, tap + x.shape[axis], axis=axis)
+        for tap, weight in zip(taps, weights, strict=True)
+    ]
+    return sum(terms[1:], terms[0])
 
 
 def crop_to_multiple(images: Pixels, scale: int) -> Pixels:

@@ -9,7 +9,7 @@ from facesr_jax.chunks import chunk_size, map_chunks
 from facesr_jax.ops.degradation import Degradation
 from facesr_jax.ops.filters import normalised_band
 from facesr_jax.ops.linear import einsum
-from facesr_jax.ops.patches import Grid, extract, flat_offsets, window_sums
+from facesr_jax.ops.patches import Grid, extract, flat_offsets, tap_sums
 from facesr_jax.ops.resizing import resize
 from facesr_jax.settings import fixed, pytree, static, traced
 from facesr_jax.stages.base import Arrays, Diagnostics, Hidden, High, Low, Training, Voter
@@ -118,7 +118,10 @@ class PatchVoting(Voter):
         padded = grid.pad(jnp.concatenate([gallery, gallery[..., ::-1]]), self.radius)
         pixels, line, taps = padded.transpose(1, 2, 0), padded.shape[-1], grid.taps
         # The queries are centred, so a gallery patch needs only its scale, not its own copy.
-        sums, squares = (window_sums(x, taps, np.ones(len(taps))) for x in (pixels, pixels**2))
+        ones = [1.0] * len(taps)
+        sums, squares = (
+            tap_sums(tap_sums(x, taps, ones), taps, ones, 1) for x in (pixels, pixels**2)
+        )
         power = squares - sums**2 / len(queries)
         scales = jax.lax.rsqrt(power + _FLAT_POWER * len(queries))
         tables = [x.reshape(-1, len(padded)) for x in (pixels, scales, power * scales**2)]

@@ -76,7 +76,9 @@ def test_one_bad_file_does_not_stop_the_rest(facesr, tmp_path):
     (tmp_path / "results").write_text('{"file": "a.png", "identity": null}\n')
     for other in ("list", "results"):
         assert "no list of failures" in facesr(*HALLUCINATE, "p", "--failures", other)[2]
-    assert facesr("hallucinate", "low/1.png", "--model", "m", "--out", "p", "--failures", "f")[0] == 0
+    assert (
+        facesr("hallucinate", "low/1.png", "--model", "m", "--out", "p", "--failures", "f")[0] == 0
+    )
     assert not (tmp_path / "f").read_text()
 
 

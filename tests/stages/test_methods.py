@@ -44,7 +44,10 @@ def test_under_the_default_degradation_the_mrf_softens_aliased_inputs():
     images, truth = faces((112, 92), 8)[0], probes((112, 92), first=8)[0]
     fitted = fs.fit(KEY, [fs.PatchMRF(radius=1, stride=6)], images)
     for low in (BICUBIC(truth), truth[:, 2::4, 2::4], truth[:, ::4, ::4]):
-        assert psnr(fs.hallucinate(fitted, low), truth).mean() > psnr(ops.enlarge(low, 4), truth).mean()
+        assert (
+            psnr(fs.hallucinate(fitted, low), truth).mean()
+            > psnr(ops.enlarge(low, 4), truth).mean()
+        )
 
 
 def test_the_subspace_step_agrees_with_scipy():
