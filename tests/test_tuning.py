@@ -10,7 +10,7 @@ from tests.support import BICUBIC, KEY, faces, model, probes
 
 def test_tuning_improves_new_faces_and_keeps_the_constraints():
     (images, labels), truth, steps = faces(people=20), probes()[0], []
-    fitted = fs.fit(KEY, [fs.NMFSubspace(rank=6), fs.Projection()], images, degradation=BICUBIC)
+    fitted = fs.fit(KEY, [fs.NMFSubspace(rank=6, smoothness=1.0)], images, degradation=BICUBIC)
     tuned = fs.tune(
         KEY, fitted, images, labels=labels, steps=60, progress=lambda *x: steps.append(x[1])
     )

@@ -138,7 +138,7 @@ class PatchVoting(Voter):
             )
             products = einsum("bd,dn->bn", patches.T, bank.reshape(len(bank), -1))
             distance = length.ravel() - 2 * scale.ravel() * products
-            least = distance.reshape(batch, -1, len(gallery)).min(axis=1)
+            least = _least(distance.reshape(batch, -1, len(gallery)))
             return jnp.maximum(least + jnp.sum(patches**2, axis=0)[:, None], 0)
 
         corners = jnp.asarray(flat_offsets(np.arange(rows), np.arange(columns), line) * grid.stride)
@@ -164,3 +164,16 @@ def _standardised(patches: Float[Array, " d *shape"]) -> Float[Array, " d *shape
     """Centre each patch and scale it to a length of nearly 1, or less if it is nearly flat."""
     centred = patches - patches.mean(axis=0)
     return centred * jax.lax.rsqrt(jnp.sum(centred**2, axis=0) + _FLAT_POWER * len(patches))
+
+
+@jax.custom_jvp
+def _least(distances: Float[Array, "batch moves faces"]) -> Float[Array, "batch faces"]:
+    return distances.min(axis=1)
+
+
+@_least.defjvp
+def _least_tangent(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    # `min` finds its argument by equality, and gives NaN when a fused product rounds differently.
+    best = primals[0].argmin(axis=1, keepdims=True)
+    least, change = (jnp.take_along_axis(x, best, axis=1)[:, 0] for x in (*primals, *tangents))
+    return least, change
