@@ -13,8 +13,8 @@ from facesr_jax.checks import as_faces, as_grey, as_labels
 from facesr_jax.devices import across_devices
 from facesr_jax.metrics import psnr, quantise, rmse, ssim
 from facesr_jax.model import Model
+from facesr_jax.numerics import einsum
 from facesr_jax.ops.degradation import Degradation
-from facesr_jax.ops.linear import einsum
 from facesr_jax.ops.resizing import enlarge
 from facesr_jax.pipeline import hallucinate
 from facesr_jax.recognition import recognize

@@ -13,8 +13,8 @@ from facesr_jax.checks import as_grey
 from facesr_jax.devices import across_devices
 from facesr_jax.metrics import quantise
 from facesr_jax.model import Model
+from facesr_jax.numerics import einsum
 from facesr_jax.ops.filters import normalised_band
-from facesr_jax.ops.linear import einsum
 from facesr_jax.pipeline import over_faces, run_stages
 from facesr_jax.settings import fixed, pytree
 from facesr_jax.stages.base import Hidden, Low, Voter

@@ -93,9 +93,9 @@ def max_product(faces: np.ndarray, python: Path) -> None:
     bank = ops.Bank(
         mid[8:], ((faces - estimates) / contrast)[8:], grid, DEGRADATION, radius=0, mirror=False
     )
-    queries = bank.queries(mid[:8])
-    found = bank.search(queries, 10, None)
-    evidence = -50 * ((bank.features(found) - queries[..., None, :]) ** 2).mean(-1)
+    found, evidence = bank.search(
+        mid[:8], 10, lambda found, offsets, _: (found, -50 * (offsets**2).mean(-1))
+    )
     high = np.asarray(bank.details(found))
     across = high[:, :, :-1, :, None, :, 4:] - high[:, :, 1:, None, :, :, :4]
     down = high[:, :-1, :, :, None, 4:] - high[:, 1:, :, None, :, :4]
@@ -110,11 +110,9 @@ def max_product(faces: np.ndarray, python: Path) -> None:
             states, seconds = file["states"], float(file["seconds"])
 
     def solve(*fields: jax.Array) -> jax.Array:
-        return jax.lax.map(
-            lambda x: solvers.belief_propagation(*x, iterations=30)[0], fields
-        ).argmax(-1)
+        return solvers.belief_propagation(*fields, iterations=30)[0].argmax(-1)
 
-    ours = timed_jit(solve, evidence, across, down)
+    ours = timed_jit(jax.vmap(solve), evidence, across, down, repeats=15)
     same = np.mean(ours.result == states)
     report(
         "Max-product, 8 faces", ours, "PGMax", seconds, same > 0.999, f"{same:.2%} of states equal"

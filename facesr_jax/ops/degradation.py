@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
+from facesr_jax.numerics import einsum
 from facesr_jax.ops import jpeg
-from facesr_jax.ops.linear import einsum, separable
+from facesr_jax.ops.linear import separable
 from facesr_jax.ops.resizing import centre_offsets, cubic, resize_matrix
 from facesr_jax.settings import fixed, pytree, traced, unknown_name
 

@@ -1,6 +1,9 @@
 """Find the training patches that look like each patch of an image, and fetch them."""
 
-from typing import NamedTuple
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import chex
 import jax
@@ -9,13 +12,17 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from facesr_jax.chunks import chunk_size, map_chunks
+from facesr_jax.numerics import einsum
 from facesr_jax.ops.degradation import Degradation
-from facesr_jax.ops.linear import einsum
-from facesr_jax.ops.patches import Grid, extract, flat_offsets, tap_sums
-from facesr_jax.solvers.selection import group_winners, nearest, top_k
+from facesr_jax.ops.patches import Grid, extract
+from facesr_jax.ops.tiling import Tiling
+from facesr_jax.solvers.neighbours import Index
+from facesr_jax.solvers.selection import group_winners, top_k
 
 # Added to the squared distance of a hidden face's patches. Finite, so that sums stay defined.
 HIDDEN_PENALTY = 1e9
+# How far apart, in input pixels, the pixels of an enlarged image are still correlated.
+_SMOOTHNESS = 0.8
 
 
 class Matches(NamedTuple):
@@ -26,8 +33,12 @@ class Matches(NamedTuple):
     left: Int[Array, "*shape k"]
 
 
+Use = Callable[[Matches, Float[Array, "k d"], Bool[Array, " k"]], Any]
+"""Takes one patch's matches, their features less its own, and which of them are hidden."""
+
+
 class Bank:
-    """Pairs of training images, laid out for searching one and reading patches of both.
+    """Pairs of training images, for searching one and reading patches of the other.
 
     Args:
         features: The images that are compared, such as a band of each face's estimate.
@@ -39,6 +50,7 @@ class Bank:
             estimate lacks depends on where the input's pixels fall.
         mirror: Whether each face also counts flipped left to right.
         focus: How much less a window's edge counts than its middle, as a natural logarithm.
+        dimensions: How many of a window's smoothest patterns are compared; 0 compares pixels.
     """
 
     def __init__(
@@ -51,28 +63,28 @@ class Bank:
         radius: int | None,
         mirror: bool,
         focus: float = 0.0,
+        dimensions: int = 0,
     ) -> None:
         chex.assert_equal_shape([features, details], exception_type=ValueError)
-        self.faces, self.grid, self.step = len(features), grid, degradation.scale
-        self.radius = radius = None if radius is None else radius * degradation.scale
+        self.faces, self.grid, self.radius = len(features), grid, radius
+        self._features = jnp.asarray(features)
+        self._step, self._reach = degradation.scale, (radius or 0) * degradation.scale
+
+        # A mirror image is the same face with its columns in another order.
+        columns = jnp.arange(features.shape[-1])
+        self._views = jnp.stack([columns, degradation.mirror(columns)][: 1 + mirror])
+        height, width = (n + grid.overhang(n) + 2 * self._reach for n in features.shape[1:])
+        self._details = self._window(
+            jnp.asarray(details), jnp.arange(height) - self._reach, jnp.arange(width) - self._reach
+        )
+
         emphasis = np.exp(-focus * np.linspace(-1, 1, len(grid.taps)) ** 2)
-        self._emphasis = (emphasis / emphasis.mean()).astype(features.dtype)
-        self._scales = np.sqrt(np.outer(self._emphasis, self._emphasis)).ravel()
-        features, details, gap = jnp.asarray(features), jnp.asarray(details), grid.spacing
-
-        def prepare(image: Array) -> tuple[Array, Array, Array]:
-            pair = jnp.stack([features[image % self.faces], details[image % self.faces]])
-            feature, detail = jnp.where(image < self.faces, pair, degradation.mirror(pair))
-            # Each phase of the spacing becomes its own image, so a patch's taps are contiguous.
-            padded = grid.pad(feature, radius or 0)
-            padded = jnp.pad(padded, [(0, -size % gap) for size in padded.shape])
-            phases = padded.reshape(len(padded) // gap, gap, -1, gap).transpose(1, 3, 0, 2)
-            return feature, phases, grid.plain.pad(detail, radius or 0)
-
-        # In chunks, since a whole copy of a large bank for each step would fill the memory.
-        images, size = jnp.arange(self.faces * (1 + mirror)), chunk_size(8 * features[0].size)
-        size = max(n for n in range(1, min(size, len(images)) + 1) if len(images) % n == 0)
-        self._features, self._phases, self._details = jax.lax.map(prepare, images, batch_size=size)
+        scales = np.sqrt(emphasis / emphasis.mean())
+        self._scales = np.outer(scales, scales).ravel().astype(features.dtype)
+        self._patterns = None
+        if 0 < dimensions < len(self._scales):
+            patterns = _smooth_patterns(grid.taps / degradation.scale, scales, dimensions)
+            self._patterns = patterns.astype(features.dtype)
 
     @staticmethod
     def floats(grid: Grid, shape: tuple[int, int], faces: int, radius: int | None, k: int) -> int:
@@ -81,119 +93,152 @@ class Bank:
         searched = faces * (nodes if radius is None else (2 * radius + 1) ** 2) * width
         return max(searched, nodes * k * (width + grid.patch**2), nodes * width**2)
 
-    def queries(self, images: Float[Array, "batch H W"]) -> Float[Array, "batch R C d"]:
-        """Return the patches of feature images, as they are compared."""
-        patches = extract(images, self.grid)
-        return patches.reshape(*patches.shape[:3], -1) * self._scales
-
     def search(
         self,
-        queries: Float[Array, "batch R C d"],
+        images: Float[Array, "batch H W"],
         k: int,
-        hidden: Bool[Array, "batch faces"] | None,
+        use: Use,
         *,
-        exact: bool = True,
-    ) -> Matches:
-        """Return each query's `k` nearest patches, or as many as there are.
+        hidden: Bool[Array, "batch faces"] | None = None,
+        groups: int = 0,
+    ) -> Any:
+        """Return `use` of each patch's `k` nearest exemplars, on the axes [batch, R, C].
 
-        Without `exact`, a window's candidates are dealt into `k` groups and the nearest of each
-        is taken, which is much faster for large `k`.
+        The exemplars' features are handed to a function because a batch's would not fit in
+        memory. A bank with fewer than `k` candidates gives them all. With `groups`, a window's
+        candidates are dealt into that many, and each offers only its nearest, which is faster.
         """
-        queries = jax.lax.stop_gradient(queries)
-        copies = len(self._features) // self.faces
-        penalty = None if hidden is None else jnp.tile(hidden * HIDDEN_PENALTY, copies)
+        queries = self._patches(images)
         if self.radius is None:
-            return self._search_everywhere(queries, k, penalty)
-        return self._search_nearby(queries, k, penalty, self.radius, exact)
+            return self._search_everywhere(queries, k, use, hidden)
+        return self._search_nearby(queries, k, use, hidden, groups)
 
     def owners(self, matches: Matches) -> Int[Array, "*shape k"]:
         """Return the training face that each match comes from."""
         return matches.image % self.faces
 
-    def features(self, matches: Matches) -> Float[Array, "*shape k d"]:
-        """Return the matched patches as they were compared."""
-        taps, step = self.grid.taps, self.grid.spacing
-        top, left = matches.top + taps[0].item(), matches.left + taps[0].item()
-        corners = (matches.image, top % step, left % step, top // step, left // step)
-        return _squares(self._phases, corners, len(taps)).reshape(*top.shape, -1) * self._scales
-
     def details(self, matches: Matches) -> Float[Array, "*shape k p p"]:
         """Return the detail that belongs to each matched patch."""
-        return _squares(self._details, matches, self.grid.patch)
+        side = self.grid.patch
 
-    def _search_everywhere(self, queries: Array, k: int, penalty: Array | None) -> Matches:
-        _, rows, columns, width = queries.shape
-        bank = self.queries(self._features).reshape(-1, width)
-
-        def search(face: tuple[Array, Array | None]) -> Array:
-            patches, barred = face
-            barred = None if barred is None else jnp.repeat(barred, rows * columns)
-            return nearest(patches.reshape(-1, width), bank, min(k, len(bank)), penalty=barred)
-
-        found = jax.lax.map(search, (queries, penalty)).reshape(*queries.shape[:3], -1)
-        image, row, column = jnp.unravel_index(found, (len(self._features), rows, columns))
-        return Matches(image, row * self.grid.stride, column * self.grid.stride)
-
-    def _search_nearby(
-        self, queries: Array, k: int, penalty: Array | None, radius: int, exact: bool
-    ) -> Matches:
-        batch, rows, columns, width = queries.shape
-        images, line = len(self._features), 2 * self._phases.shape[-1] * self.grid.spacing
-        moves = np.arange(0, 2 * radius + 1, self.step)
-        count = len(moves) ** 2 * images
-        table, taps = self._table(), self.grid.taps
-        reads = np.append(flat_offsets(taps, taps, line), line // 2)[:, None] + flat_offsets(
-            moves, moves, line
-        )
-        queries = jnp.pad(
-            queries.reshape(batch, -1, width) * self._scales,
-            ((0, 0), (0, 0), (0, 1)),
-            constant_values=-0.5,
-        )
-        barred = 0 if penalty is None else jnp.tile(0.5 * penalty, len(moves) ** 2)
-
-        def search(node: tuple[Array, Array]) -> Array:
-            corner, patches = node
-            bank = jnp.take(table, corner + reads, axis=0, mode="clip").reshape(-1, count)
-            scores = einsum("bd,dn->bn", patches, bank) - barred
-            return (
-                top_k(scores, min(k, count)) if exact else group_winners(scores, min(k, count))[1]
+        def square(*corner: Array) -> Array:
+            return jax.lax.dynamic_slice(
+                self._details, corner, (1, side, side), allow_negative_indices=False
             )
 
-        corners = flat_offsets(np.arange(rows), np.arange(columns), line) * self.grid.stride
-        nodes = (jnp.asarray(corners), queries.swapaxes(0, 1))
-        found = map_chunks(jax.vmap(search), nodes, chunk_size(count * (batch + width)))
-        found = found.swapaxes(0, 1).reshape(batch, rows, columns, -1)
-        down, across, image = jnp.unravel_index(found, (len(moves), len(moves), images))
-        top = jnp.arange(rows)[:, None, None] * self.grid.stride + down * self.step
-        left = jnp.arange(columns)[:, None] * self.grid.stride + across * self.step
-        return Matches(image, top, left)
+        squares = jax.vmap(square)(*(x.ravel().astype(jnp.int32) for x in matches))
+        return squares.reshape(*matches.image.shape, side, side)
 
-    def _table(self) -> Float[Array, "rows images"]:
-        """Return each line of the features, then the squared length of the patch at each pixel.
+    def _window(self, faces: Array, rows: Array, columns: Array) -> Float[Array, "images h w"]:
+        """Return these pixels of every view of every face. Edge pixels repeat."""
+        strips = jnp.take(faces, rows, axis=1, mode="clip")
+        views = jnp.take(self._views, columns, axis=1, mode="clip")
+        return jnp.concatenate([jnp.take(strips, view, axis=2, mode="clip") for view in views])
 
-        With the images on the last axis, a position's candidates are whole rows of this table,
-        and with the lengths among them one product gives the whole score.
-        """
-        pixels, taps = jax.lax.stop_gradient(self._phases).transpose(3, 1, 4, 2, 0), self.grid.taps
-        pixels = pixels.reshape(len(pixels) * self.grid.spacing, -1, len(self._phases))
-        weights = self._emphasis.tolist()
+    def _patches(self, images: Float[Array, "batch H W"]) -> Float[Array, "batch R C d"]:
+        windows = extract(images, self.grid)
+        return self._described(windows.reshape(-1, len(self._scales)).T).T.reshape(
+            *windows.shape[:3], -1
+        )
 
-        # A line at a time, since whole intermediate images would double the peak memory.
-        def line(row: Array) -> Array:
-            below = [pixels[jnp.minimum(row + tap, len(pixels) - 1)] for tap in taps.tolist()]
-            squares = [weight * x**2 for weight, x in zip(weights, below, strict=True)]
-            lengths = tap_sums(sum(squares[1:], squares[0]), taps, weights)
-            return jnp.concatenate([pixels[row], lengths])
+    def _described(self, pixels: Float[Array, "taps n"]) -> Float[Array, "d n"]:
+        if self._patterns is None:
+            return pixels * self._scales[:, None]
+        return einsum("dt,tn->dn", self._patterns.T * self._scales, pixels)
 
-        return jax.lax.map(line, jnp.arange(len(pixels))).reshape(-1, pixels.shape[-1])
+    def _barred(self, matches: Matches, hidden: Array | None) -> Array:
+        owners = self.owners(matches)
+        return jnp.zeros_like(owners, bool) if hidden is None else hidden[owners]
+
+    def _search_everywhere(self, queries: Array, k: int, use: Use, hidden: Array | None) -> Any:
+        _, rows, columns, width = queries.shape
+        images = self._window(self._features, *map(jnp.arange, self._features.shape[1:]))
+        bank = self._patches(images).reshape(-1, width)
+        index = Index.of(bank)
+
+        def search(face: tuple[Array, Array | None]) -> Any:
+            patches, hidden = face
+            penalty = None
+            if hidden is not None:
+                penalty = jnp.tile(HIDDEN_PENALTY * hidden, len(self._views)).repeat(rows * columns)
+            found = index.nearest(patches.reshape(-1, width), min(k, len(bank)), penalty)
+            found = found.reshape(rows, columns, -1)
+            image, row, column = jnp.unravel_index(found, (len(images), rows, columns))
+            matches = Matches(image, row * self.grid.stride, column * self.grid.stride)
+            offsets = bank[found] - patches[:, :, None]
+            return jax.vmap(jax.vmap(use))(matches, offsets, self._barred(matches, hidden))
+
+        return jax.lax.map(search, (queries, hidden))
+
+    def _search_nearby(
+        self, queries: Array, k: int, use: Use, hidden: Array | None, groups: int
+    ) -> Any:
+        batch, rows, columns, width = queries.shape
+        images, moves = len(self._details), np.arange(0, 2 * self._reach + 1, self._step)
+        count = len(moves) ** 2 * images
+        most = max(3 * len(moves), math.isqrt(chunk_size(images * width)))
+        tiling = Tiling((rows, columns), self.grid.stride, moves, most)
+
+        def at_node(table: Array, corner: Array, slots: Array, patches: Array) -> Any:
+            bank = jnp.take(table, slots, axis=0, mode="clip").reshape(count, -1)
+            found = _nearest_rows(bank, patches, k, hidden, groups or count)
+            *move, image = jnp.unravel_index(found, (len(moves), len(moves), images))
+            matches = Matches(image, *(corner[n] + self._step * move[n] for n in (0, 1)))
+            offsets = jnp.take(bank, found, axis=0, mode="clip")[..., :width] - patches[:, None]
+            return jax.vmap(use)(matches, offsets, jax.vmap(self._barred)(matches, hidden))
+
+        def in_tile(tile: tuple[Array, Array]) -> Any:
+            corner, patches = tile
+            search = jax.vmap(partial(at_node, self._table(corner, tiling)))
+            nodes = (corner + tiling.nodes, tiling.slots, patches)
+            return map_chunks(lambda x: search(*x), nodes, chunk_size(count * (batch + width)))
+
+        results = jax.lax.map(in_tile, (tiling.corners, tiling.split(queries)))
+        return jax.tree.map(tiling.join, results)
+
+    def _table(self, corner: Array, tiling: Tiling) -> Float[Array, "places images d+2"]:
+        """Return the features at each of a tile's places, then their squared length and a 1."""
+        taps, start = self.grid.taps, corner - self._reach - self.grid.margin
+        rows, down = np.unique(tiling.tops[:, None] + taps, return_inverse=True)
+        columns, across = np.unique(tiling.lefts[:, None] + taps, return_inverse=True)
+        pixels = self._window(self._features, start[0] + rows, start[1] + columns)
+        # With the images on the last axis, a window is a few whole rows.
+        pixels = pixels.reshape(len(pixels), -1).T
+        reads = down.reshape(-1, 1, len(taps), 1) * len(columns) + across.reshape(-1, 1, len(taps))
+
+        def describe(reads: Array) -> Array:
+            windows = jnp.take(pixels, reads.T, axis=0, mode="clip")
+            features = self._described(windows.reshape(len(windows), -1))
+            lengths = einsum("d,dn->n", jnp.ones_like(features[:, 0]), features**2)
+            return jnp.vstack([features, lengths, jnp.ones_like(lengths)]).T.reshape(
+                *windows.shape[1:], -1
+            )
+
+        places = jnp.asarray(reads.reshape(-1, len(taps) ** 2), jnp.int32)
+        return map_chunks(describe, places, chunk_size(16 * pixels.shape[1] * len(taps) ** 2))
 
 
-def _squares(images: Array, corners: tuple[Array, ...], side: int) -> Array:
-    """Return the squares of the last two axes that start at `corners`, one index an axis."""
-    sizes = (1,) * (images.ndim - 2) + (side, side)
-    starts = jnp.stack(corners, axis=-1).reshape(-1, images.ndim)
-    squares = jax.vmap(
-        lambda start: jax.lax.dynamic_slice(images, start, sizes, allow_negative_indices=False)
-    )(starts)
-    return squares.reshape(*corners[0].shape, side, side)
+def _nearest_rows(
+    table: Float[Array, "n d+2"], queries: Array, k: int, hidden: Array | None, groups: int
+) -> Int[Array, "batch k"]:
+    """Return each query's nearest rows of a table whose rows take turns among the faces."""
+    table, queries = jax.lax.stop_gradient((table, queries))
+    # With the lengths among the columns, one product gives the whole squared distance.
+    lengths = jnp.sum(queries**2, axis=1, keepdims=True)
+    scores = einsum(
+        "nd,bd->nb", table, jnp.hstack([2 * queries, -jnp.ones_like(lengths), -lengths])
+    )
+    if hidden is not None:
+        scores = scores.reshape(-1, *hidden.T.shape) - HIDDEN_PENALTY * hidden.T
+    best, rows = group_winners(scores.reshape(len(table), -1), min(groups, len(table)))
+    if k >= len(rows):
+        return rows.T
+    return jnp.take_along_axis(rows.T, top_k(best.T, k), axis=1, mode="clip")
+
+
+def _smooth_patterns(taps: np.ndarray, scales: np.ndarray, count: int) -> np.ndarray:
+    """Return the principal axes of weighted windows of a smooth random image."""
+    correlation = np.exp(-0.5 * ((taps[:, None] - taps) / _SMOOTHNESS) ** 2)
+    powers, axes = np.linalg.eigh(scales[:, None] * correlation * scales)
+    down, across = np.divmod(np.argsort(-np.kron(powers, powers), kind="stable")[:count], len(taps))
+    return (axes[:, None, down] * axes[:, across]).reshape(-1, count)

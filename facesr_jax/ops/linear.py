@@ -1,13 +1,9 @@
-"""Products at full precision: the default is TF32 on a GPU and bfloat16 on a TPU."""
+"""Linear maps that act on the rows and the columns of an image separately."""
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-
-def einsum(subscripts: str, *operands: ArrayLike) -> Array:
-    """Return `jnp.einsum` at the operands' own precision on every device."""
-    return jnp.einsum(subscripts, *operands, precision=jax.lax.Precision.HIGHEST)
+from facesr_jax.numerics import einsum
 
 
 def separable(

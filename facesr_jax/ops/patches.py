@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from facesr_jax.numerics import total
+
 Pixels = TypeVar("Pixels", Array, np.ndarray)
 
 
@@ -99,7 +101,7 @@ def _overlap_add(patches: Float[Array, "*batch R C p p"], stride: int) -> Array:
             jnp.pad(part, [*lead, (index, tiles - 1 - index), (0, 0)])
             for index, part in enumerate(jnp.split(x, tiles, axis=-1))
         ]
-        return sum(parts[1:], parts[0]).reshape(*x.shape[:-2], -1)
+        return total(parts).reshape(*x.shape[:-2], -1)
 
     strips = along_last(patches.swapaxes(-3, -2))
     return along_last(jnp.moveaxis(strips, -1, -3)).swapaxes(-2, -1)
@@ -117,7 +119,7 @@ def tap_sums(x: Array, taps: np.ndarray, weights: Sequence[float], axis: int = 0
         weight * jax.lax.slice_in_dim(padded, tap, tap + x.shape[axis], axis=axis)
         for tap, weight in zip(taps, weights, strict=True)
     ]
-    return sum(terms[1:], terms[0])
+    return total(terms)
 
 
 def crop_to_multiple(images: Pixels, scale: int) -> Pixels:

@@ -4,6 +4,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from facesr_jax.numerics import einsum
+from facesr_jax.solvers.elimination import solve_positive
+
 
 def on_active_set(
     solution: Float[Array, "*batch n"],
@@ -25,19 +28,19 @@ def _tangent(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[A
     solution, gram, _, active = primals
     _, gram_change, target_change, _ = tangents
     solution = _on_active_set(*primals)
-    pull = target_change - jnp.einsum(
-        "...ij,...j->...i", gram_change, solution, precision="highest"
-    )
+    pull = target_change - einsum("...ij,...j->...i", gram_change, solution)
 
     scale = active * jax.lax.rsqrt(jnp.diagonal(gram, axis1=-2, axis2=-1) + 1e-20)
     unit = gram * scale[..., :, None] * scale[..., None, :]
     # Near-duplicate atoms make the system singular, so it is damped. One refinement then squares
     # the damping's error in every direction that the data do determine.
     damping = jnp.finfo(gram.dtype).eps ** 0.5
-    inverse = jnp.linalg.inv(unit + (damping + ~active[..., None]) * jnp.eye(gram.shape[-1]))
+    identity = jnp.eye(gram.shape[-1], dtype=gram.dtype)
+    invert = jnp.vectorize(lambda x: solve_positive(x, identity), signature="(n,n)->(n,n)")
+    inverse = invert(unit + (damping + ~active[..., None]) * identity)
 
     def solve(right: Array) -> Array:
-        return jnp.einsum("...ij,...j->...i", inverse, right, precision="highest")
+        return einsum("...ij,...j->...i", inverse, right)
 
     rough = solve(scale * pull)
     return solution, scale * (rough + damping * solve(rough))

@@ -1,14 +1,24 @@
 """Loopy belief propagation on a four-connected grid, in the log domain."""
 
-import functools
-from typing import Literal
+from functools import partial
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
+from facesr_jax.numerics import greatest, once, total
+
 Rule = Literal["max-product", "sum-product"]
-_State = tuple[list[Array], list[Array]]
+
+
+class _Ways(NamedTuple):
+    """Something for each way that messages travel, kept at each edge's left or upper node."""
+
+    right: Any
+    left: Any
+    down: Any
+    up: Any
 
 
 def belief_propagation(
@@ -30,56 +40,52 @@ def belief_propagation(
         rule: Max-marginals or marginals.
         damping: Share of the old message that each update keeps.
     """
-    rows, columns, states = evidence.shape
-    nodes = rows * columns
-    # Nodes go on the last axis, so every operation runs along long vectors. Edges past the
-    # border get ψ = 1, which sends a flat message.
-    unary = evidence.reshape(nodes, states).T
-    across = jnp.pad(across, ((0, 0), (0, 1), (0, 0), (0, 0))).reshape(nodes, states, states)
-    down = jnp.pad(down, ((0, 1), (0, 0), (0, 0), (0, 0))).reshape(nodes, states, states)
-    steps = (1, -1, columns, -columns)
+    # With columns on the last axis, every operation runs along vectors, and a row's states stay in
+    # cache. Edges past the border get ψ = 1, which sends a flat message.
+    unary = (evidence - jax.lax.stop_gradient(evidence).max(axis=2, keepdims=True)).swapaxes(1, 2)
+    across = jnp.pad(across, ((0, 0), (0, 1), (0, 0), (0, 0))).transpose(0, 2, 3, 1)
+    down = jnp.pad(down, ((0, 1), (0, 0), (0, 0), (0, 0))).transpose(0, 2, 3, 1)
+    tables, sender_axes = _Ways(across, across, down, down), _Ways(1, 2, 1, 2)
 
-    def moved(x: Array, step: int) -> Array:
-        """Return `x` as seen from the node `step` further on."""
-        return jax.lax.pad(
-            x, jnp.zeros((), x.dtype), [(0, 0, 0)] * (x.ndim - 1) + [(step, -step, 0)]
+    def gathered(messages: _Ways) -> Array:
+        arriving = _moved(messages.right, 0, 1) + _moved(messages.down, 1, 0)
+        return unary + arriving + messages.left + messages.up
+
+    def outgoing(messages: _Ways) -> _Ways:
+        """Return what each sender knows, apart from what its receiver told it."""
+        known = gathered(messages)
+        return _Ways(
+            known - messages.left,
+            _moved(known, 0, -1) - messages.right,
+            known - messages.up,
+            _moved(known, -1, 0) - messages.down,
         )
 
-    # By direction of travel: [sender's state, receiver's state, receiver].
-    pairwise = [
-        moved(across.transpose(1, 2, 0), 1),
-        across.transpose(2, 1, 0),
-        moved(down.transpose(1, 2, 0), columns),
-        down.transpose(2, 1, 0),
-    ]
-
-    def combine(table: Array, sent: Array) -> Array:
-        terms = [table[state] + sent[state] for state in range(states)]
-        peak = functools.reduce(jnp.maximum, terms)
-        if rule == "max-product":
-            return peak
-        peak = jax.lax.stop_gradient(peak)
-        return peak + jnp.log(sum(jnp.exp(term - peak) for term in terms))
-
-    def outgoing(messages: list[Array]) -> list[Array]:
-        """Return what each node tells each neighbour, placed at that neighbour."""
-        total = sum(messages, unary)
-        total -= jax.lax.stop_gradient(total).max(axis=0)  # keeps messages small
-        # `way ^ 1` is the opposite direction: what the receiver told the sender.
-        return [moved(total - messages[way ^ 1], step) for way, step in enumerate(steps)]
-
-    def update(state: _State, _: None) -> tuple[_State, Array]:
-        messages, sent = state
-        updated = [
-            damping * old + (1 - damping) * combine(table, told)
-            for old, table, told in zip(messages, pairwise, sent, strict=True)
-        ]
+    def update(messages: _Ways, _: None) -> tuple[_Ways, Array]:
+        fresh = _Ways(*map(partial(_message, rule), tables, sender_axes, once(outgoing, messages)))
+        updated = jax.tree.map(
+            lambda old, new: damping * old + (1 - damping) * new, messages, fresh
+        )
         # A message means the same with a constant added, so only its range can change.
-        change = jnp.ptp(jnp.stack(updated) - jnp.stack(messages), axis=1).max()
-        return (updated, outgoing(updated)), jax.lax.stop_gradient(change)
+        change = jnp.ptp(jnp.stack(updated) - jnp.stack(messages), axis=2).max()
+        return updated, jax.lax.stop_gradient(change)
 
-    # What is sent is part of the state, or the compiler would recompute it for every pair.
-    flat = [jnp.zeros_like(unary)] * 4
-    (messages, _), changes = jax.lax.scan(update, (flat, outgoing(flat)), length=iterations)
-    beliefs = jax.nn.log_softmax(sum(messages, unary), axis=0)
-    return beliefs.T.reshape(evidence.shape), changes
+    messages, changes = jax.lax.scan(update, _Ways(*[jnp.zeros_like(unary)] * 4), length=iterations)
+    return jax.nn.log_softmax(gathered(messages).swapaxes(1, 2)), changes
+
+
+def _message(
+    rule: Rule, table: Float[Array, "R k k C"], axis: int, sent: Float[Array, "R k C"]
+) -> Float[Array, "R k C"]:
+    """Maximise or sum over the sender's states, which lie on `axis` of the table."""
+    states = [sent[:, n, None] for n in range(sent.shape[1])]
+    terms = [jax.lax.index_in_dim(table, n, axis, False) + x for n, x in enumerate(states)]
+    peak = greatest(terms)
+    if rule == "sum-product":
+        peak = jax.lax.stop_gradient(peak)
+        peak += jnp.log(total(jnp.exp(term - peak) for term in terms))
+    return peak - jax.lax.stop_gradient(greatest(states))  # keeps messages small
+
+
+def _moved(x: Float[Array, "R k C"], down: int, right: int) -> Float[Array, "R k C"]:
+    return jax.lax.pad(x, jnp.zeros((), x.dtype), [(down, -down, 0), (0, 0, 0), (right, -right, 0)])

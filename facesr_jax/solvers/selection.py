@@ -1,16 +1,15 @@
-"""Exact top-k and nearest neighbours in bounded memory."""
+"""Pick the best scores without sorting them all."""
 
-import functools
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from facesr_jax.chunks import chunk_size, map_chunks
+from facesr_jax.numerics import greatest, once
 
-_BLOCK = 32
-_MOST_QUERIES = 1024
+_LONGEST_WRITTEN_OUT = 32
 
 
 def top_k(scores: Float[Array, "*batch n"], k: int) -> Int[Array, "*batch k"]:
@@ -34,69 +33,34 @@ def top_k(scores: Float[Array, "*batch n"], k: int) -> Int[Array, "*batch k"]:
     return jnp.take_along_axis(members, best, axis=-1, mode="clip")
 
 
-def group_winners(scores: Float[Array, "*batch n"], groups: int) -> tuple[Array, Array]:
-    """Return the best score and its index in each group of every `groups`-th score.
+def group_winners(
+    scores: Float[Array, "n columns"], groups: int, key: Callable[[Array], Array] = jnp.asarray
+) -> tuple[Array, Array]:
+    """Deal the rows evenly into groups, and return each group's best score and row in each column.
 
     It is a stand-in for `top_k` that sorts nothing. Each score's last few bits are overwritten
     with its place in the group, so one vectorised maximum finds both; near ties go either way.
+    Scores pass through `key` as they are read.
     """
-    *batch, count = scores.shape
-    depth = -(-count // groups)
+    count, columns = scores.shape
     integer = jnp.dtype(f"int{8 * scores.dtype.itemsize}")
-    mask = 2 ** (depth - 1).bit_length() - 1
-    widths = [(0, 0)] * len(batch) + [(0, depth * groups - count)]
-    bits = (
-        jnp.pad(scores, widths, constant_values=-1e30).reshape(*batch, depth, groups).view(integer)
-    )
-    tagged = (bits & ~mask) | jnp.arange(depth, dtype=integer)[:, None]
-    best = tagged.view(scores.dtype).max(axis=-2)
-    place = (best.view(integer) & mask).astype(jnp.int32)
-    return best, place * groups + jnp.arange(groups, dtype=jnp.int32)
+    # The first round takes a number that divides the rows, so that it needs no padded copy.
+    fan = max(n for n in range(1, min(count // groups, _LONGEST_WRITTEN_OUT) + 1) if count % n == 0)
+    left = count // fan
+    depth = -(-left // groups)
+    mask = 2 ** (fan * depth - 1).bit_length() - 1
 
+    def first_round(parts: Array) -> Array:
+        tagged = ((key(parts[n]).view(integer) & ~mask) | n for n in range(fan))
+        return greatest(bits.view(scores.dtype) for bits in tagged)
 
-def nearest(
-    queries: Float[Array, "q d"],
-    bank: Float[Array, "n d"],
-    k: int,
-    *,
-    penalty: Float[Array, " n"] | None = None,
-) -> Int[Array, "q k"]:
-    """Return each query's `k` nearest rows of `bank`, by squared distance plus `penalty`.
+    def second_round(best: Array) -> Array:
+        spare = (0, (depth * groups - left) * columns)
+        bits = jnp.pad(best, spare, constant_values=-(2.0**100)).reshape(depth, -1).view(integer)
+        tagged = (bits + fan * jnp.arange(depth, dtype=integer)[:, None]).view(scores.dtype)
+        return greatest(tagged) if depth <= _LONGEST_WRITTEN_OUT else tagged.max(axis=0)
 
-    The bank is scored a tile at a time, and only each block's best score is kept. The k best
-    blocks hold the k nearest rows, and are then scored again.
-    """
-    queries, bank = jax.lax.stop_gradient((jnp.asarray(queries), jnp.asarray(bank)))
-    offsets = 0.5 * (jnp.sum(bank**2, axis=1) + (0 if penalty is None else penalty))
-    at_once = min(len(queries), _MOST_QUERIES)
-    blocks = min(chunk_size(2 * at_once * _BLOCK), -(-len(bank) // _BLOCK))
-    blocks = 2 ** (blocks.bit_length() - 1)
-    spare = -len(bank) % (blocks * _BLOCK)
-    bank = jnp.pad(bank, ((0, spare), (0, 0))).reshape(-1, _BLOCK, bank.shape[1])
-    offsets = jnp.pad(offsets, (0, spare), constant_values=jnp.inf).reshape(-1, _BLOCK)
-
-    def block_maxima(chunk: Array) -> Array:
-        columns = chunk.T
-
-        def tile(part: tuple[Array, Array]) -> Array:
-            rows, offset = part
-            scores = jnp.matmul(rows.reshape(blocks * _BLOCK, -1), columns, precision="highest")
-            scores = scores.reshape(blocks, _BLOCK, -1)
-            return functools.reduce(
-                jnp.maximum, (scores[:, n] - offset[:, n, None] for n in range(_BLOCK))
-            )
-
-        tiles = jax.tree.map(lambda x: x.reshape(-1, blocks, *x.shape[1:]), (bank, offsets))
-        return jax.lax.map(tile, tiles).reshape(len(bank), -1).T
-
-    def best_rows(query: Array, winners: Array) -> Array:
-        scores = jnp.einsum("kbd,d->kb", bank[winners], query, precision="highest")
-        best = jax.lax.top_k((scores - offsets[winners]).ravel(), k)[1]
-        return winners[best // _BLOCK] * _BLOCK + best % _BLOCK
-
-    def search(chunk: Array) -> Array:
-        winners = top_k(block_maxima(chunk), min(k, len(bank)))
-        size = chunk_size(4 * k * bank[0].size)
-        return map_chunks(lambda part: jax.vmap(best_rows)(*part), (chunk, winners), size)
-
-    return map_chunks(search, queries, _MOST_QUERIES)
+    best = once(first_round, scores.reshape(fan, -1))
+    best = (once(second_round, best) if depth > 1 else best).reshape(groups, columns)
+    level, part = jnp.divmod((best.view(integer) & mask).astype(jnp.int32), fan)
+    return best, part * left + level * groups + jnp.arange(groups, dtype=jnp.int32)[:, None]

@@ -1,14 +1,15 @@
 """The Lasso over dictionaries of any size, by FISTA on a small working set of atoms."""
 
-import functools
-from collections.abc import Iterable
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from facesr_jax.chunks import chunk_size, map_chunks
+from facesr_jax.numerics import einsum, once, total, weighted_sum
 from facesr_jax.solvers.implicit import on_active_set
 from facesr_jax.solvers.proximal import fista, soft_threshold
 from facesr_jax.solvers.selection import group_winners
@@ -33,8 +34,7 @@ class SparseCodes(NamedTuple):
 
     def combine(self, dictionary: Float[Array, "atoms d"]) -> Float[Array, "signals d"]:
         """Return the weighted sums of any dictionary's rows."""
-        rows = jnp.take(dictionary, self.atoms, axis=0, mode="clip")
-        return _total(self.values[:, k, None] * rows[:, k] for k in range(rows.shape[1]))
+        return once(_combine, dictionary, self.atoms.T, self.values.T)
 
     def dense(self, atoms: int) -> Float[Array, "signals atoms"]:
         """Return one coefficient for every atom."""
@@ -55,21 +55,30 @@ def lasso(
     rounds: int = 8,
     steps: int = 40,
     tolerance: float = 1e-2,
+    parts: int = 1,
 ) -> SparseCodes:
     """Minimise ½ |weights * (a @ dictionary - signal)|² + sparsity |a|₁ + ½ ridge |a|².
 
     Each round keeps the atoms in use, fills the working set with those that break the optimality
     conditions most, and runs `steps` of FISTA. It stops after `rounds`, or once no violation
     exceeds `tolerance`. Gradients come from the active set, in constant memory.
+
+    With `parts`, a large dictionary is cut into that many, and each round looks through the next
+    one only. The same number of products then buys more rounds.
     """
+    if parts < 1:
+        raise ValueError(f"parts must be at least 1, not {parts}")
     size = min(working_set, len(dictionary))
     sparsity, ridge = jnp.asarray(sparsity, signals.dtype), jnp.asarray(ridge, signals.dtype)
     is_small = weights is None and len(dictionary) <= _MOST_ATOMS_FOR_GRAM
-    cached = jnp.matmul(dictionary, dictionary.T, precision="highest") if is_small else None
+    cached = None
+    if is_small:
+        cached = einsum("id,jd->ij", dictionary, dictionary)
+        cached += ridge * jnp.eye(len(cached), dtype=cached.dtype)
 
     def solve(chunk: tuple[Array, Array | None]) -> SparseCodes:
         problem = _Problem(dictionary, cached, *chunk, sparsity, ridge)
-        codes = jax.lax.stop_gradient(problem).solve(size, rounds, steps, tolerance)
+        codes = jax.lax.stop_gradient(problem).solve(size, rounds, steps, tolerance, parts)
         gram, target = problem.restrict(codes.atoms)
         pull = target - sparsity * jnp.sign(codes.values)
         return codes._replace(values=on_active_set(codes.values, gram, pull, codes.values != 0))
@@ -77,19 +86,31 @@ def lasso(
     return map_chunks(
         solve,
         (signals, weights),
-        chunk_size(4 * size**2 + 2 * min(len(dictionary), _MOST_ATOMS_FOR_GRAM), least=128),
+        chunk_size(max(size**2, size * signals.shape[1] // 4, _GROUPS**2), least=128),
     )
 
 
-class _Round(NamedTuple):
-    """The state between rounds: the codes, their negative gradient, and which may move."""
+class _State(NamedTuple):
+    """The codes between rounds, the rounds done, and how many in a row have changed nothing."""
 
-    codes: SparseCodes
-    slope: Float[Array, "signals k"]
-    free: Bool[Array, "signals k"]
+    atoms: Int[Array, "k signals"]
+    values: Float[Array, "k signals"]
+    done: Int[Array, ""]
+    calm: Int[Array, ""]
+
+
+class _Round(NamedTuple):
+    """A renewed working set, its negative gradient, and which of its coefficients may move."""
+
+    atoms: Int[Array, "k signals"]
+    slope: Float[Array, "k signals"]
+    free: Bool[Array, "k signals"]
+    violation: Float[Array, " signals"]
 
 
 class _Problem(NamedTuple):
+    """One chunk of signals. While it is solved, they lie on the last axis of atoms and values."""
+
     dictionary: Array
     cached_gram: Array | None
     signals: Array
@@ -97,84 +118,105 @@ class _Problem(NamedTuple):
     sparsity: Array
     ridge: Array
 
-    def solve(self, size: int, rounds: int, steps: int, tolerance: float) -> SparseCodes:
-        def improve(state: tuple[Array, _Round]) -> tuple[Array, _Round]:
-            done, (codes, slope, free) = state
+    def solve(
+        self, size: int, rounds: int, steps: int, tolerance: float, parts: int
+    ) -> SparseCodes:
+        def improve(state: _State) -> _State:
+            atoms, slope, free, violation = self._renew(state, parts)
             # A finished signal stays put, so its answer does not depend on the rest of its chunk.
-            free = free.T & (codes.violation > tolerance)
-            gram = self._gram(codes.atoms)
-            values = _descend(gram, slope.T, free, self.sparsity, codes.values.T, steps)
-            return done + 1, self._renew(codes._replace(values=values.T))
+            moving = violation > tolerance
 
-        def unfinished(state: tuple[Array, _Round]) -> Array:
-            return (state[0] < rounds) & jnp.any(state[1].codes.violation > tolerance)
+            def descend(start: Array) -> Array:
+                gram = once(self._gram, atoms)
+                return _descend(gram, slope, free & moving, self.sparsity, start, steps)
 
-        zeros = jnp.zeros((len(self.signals), size), self.signals.dtype)
-        start = self._renew(SparseCodes(zeros.astype(jnp.int32), zeros, zeros[:, 0]))
-        return jax.lax.while_loop(unfinished, improve, (jnp.zeros((), jnp.int32), start))[1].codes
+            values = jax.lax.cond(moving.any(), descend, lambda x: x, state.values)
+            return _State(atoms, values, state.done + 1, jnp.where(moving.any(), 0, state.calm + 1))
 
-    def restrict(self, atoms: Array) -> tuple[Float[Array, "signals k k"], Array]:
+        zeros, none = jnp.zeros((size, len(self.signals)), self.signals.dtype), jnp.int32(0)
+        start = _State(zeros.astype(jnp.int32), zeros, none, none)
+        end = jax.lax.while_loop(lambda x: (x.done < rounds) & (x.calm < parts), improve, start)
+        # Outside the loop, the last check is compiled only for callers who read it.
+        return SparseCodes(end.atoms.T, end.values.T, self._renew(end, 1).violation)
+
+    def restrict(self, atoms: Int[Array, "signals k"]) -> tuple[Float[Array, "signals k k"], Array]:
         """Return the Gram matrix and the linear term on each working set."""
-        weighted = chosen = jnp.take(self.dictionary, atoms, axis=0, mode="clip")
+        weighted = chosen = _rows(self.dictionary, atoms)
         if self.weights is not None:
             weighted = chosen * self.weights[:, None] ** 2
-        gram = jnp.einsum("sid,sjd->sij", weighted, chosen, precision="highest")
+        gram = einsum("sid,sjd->sij", weighted, chosen)
         gram += self.ridge * jnp.eye(atoms.shape[1], dtype=gram.dtype)
-        return gram, jnp.sum(weighted * self.signals[:, None], axis=-1)
+        return gram, einsum("skd,sd->sk", weighted, self.signals)
 
     def _gram(self, atoms: Array) -> Float[Array, "k k signals"]:
         if self.cached_gram is None:
-            return self.restrict(atoms)[0].transpose(1, 2, 0)
-        pairs = atoms.T[:, None] * len(self.cached_gram) + atoms.T
-        products = jnp.take(self.cached_gram.ravel(), pairs, mode="clip")
-        return products + self.ridge * jnp.eye(len(pairs), dtype=products.dtype)[..., None]
+            return self.restrict(atoms.T)[0].transpose(1, 2, 0)
+        # Scattered reads are slow, so only one triangle is read, and then mirrored.
+        first, second = np.triu_indices(len(atoms))
+        places = np.zeros((len(atoms), len(atoms)), np.int32)
+        places[first, second] = places[second, first] = np.arange(len(first))
+        pairs = atoms[first] * len(self.cached_gram) + atoms[second]
+        return _rows(once(_rows, self.cached_gram.ravel(), pairs), places)
 
-    def _renew(self, codes: SparseCodes) -> _Round:
-        """Check optimality on every atom, and give unused places to the worst violators."""
-        residual = self.signals - codes.combine(self.dictionary)
+    def _renew(self, state: _State, parts: int) -> _Round:
+        """Check optimality on one part's atoms, and give unused places to the worst violators."""
+        atoms, values = state.atoms, state.values
+        residual = self.signals - _combine(self.dictionary, atoms, values)
         if self.weights is not None:
             residual *= self.weights**2
-        used = codes.values != 0
-        strengths, winners = self._violators(residual, jnp.where(used, codes.atoms, -1))
-        strength, entrant = _deal(strengths.T, winners.T, ~used.T)
-
-        atoms = jnp.where(used, codes.atoms, entrant.T)
-        chosen = jnp.take(self.dictionary, atoms, axis=0, mode="clip")
-        slope = jnp.einsum("skd,sd->sk", chosen, residual, precision="highest")
-        slope -= self.ridge * codes.values
-        inside = jnp.abs(slope - self.sparsity * jnp.sign(codes.values)) * used
-        worst = jnp.maximum(inside.max(axis=1), strengths.max(axis=1) - self.sparsity)
-        renewed = SparseCodes(atoms, codes.values, worst / (self.sparsity + 1e-12))
-        return _Round(renewed, slope, used | (self.sparsity < strength.T))
-
-    def _violators(self, residual: Array, in_use: Array) -> tuple[Array, Array]:
-        """Return the unused atom that correlates most with each residual, in each of some groups.
-
-        Atoms are taken a tile at a time, so that their correlations stay in cache.
-        """
-        (total, width), rows = self.dictionary.shape, jnp.arange(len(residual))[:, None]
-        groups = min(max(in_use.shape[1], _GROUPS), total)
-        tile = (
-            min(max(chunk_size(2 * len(residual)) // groups, _GROUPS), -(-total // groups)) * groups
+        used = values != 0
+        in_use = jnp.where(used, atoms, -1)
+        strengths, winners = _violators(
+            self.dictionary, residual, in_use, state.done % parts, parts
         )
-        tiles = jnp.pad(self.dictionary, ((0, -total % tile), (0, 0))).reshape(-1, tile, width)
+        strength, entrant = once(_deal, strengths, winners, ~used)
 
-        def search(part: tuple[Array, Array]) -> tuple[Array, Array]:
-            start, atoms = part
-            pull = jnp.matmul(residual, atoms.T, precision="highest")
-            here = jnp.where(in_use >= start, in_use - start, tile)
-            strengths, winners = group_winners(
-                jnp.abs(pull.at[rows, here].set(0, mode="drop")), groups
-            )
-            return strengths, jnp.minimum(start + winners, total - 1)
+        atoms = jnp.where(used, atoms, entrant)
+        slope = einsum("skd,sd->sk", _rows(self.dictionary, atoms.T), residual).T
+        slope -= self.ridge * values
+        inside = jnp.abs(slope - self.sparsity * jnp.sign(values)) * used
+        worst = jnp.maximum(inside.max(axis=0), strengths.max(axis=0) - self.sparsity)
+        free = used | (self.sparsity < strength)
+        return _Round(atoms, slope, free, worst / (self.sparsity + 1e-12))
 
-        if len(tiles) == 1:
-            return search((jnp.zeros((), jnp.int32), tiles[0]))
-        strengths, winners = jax.lax.map(
-            search, (tile * jnp.arange(len(tiles), dtype=jnp.int32), tiles)
-        )
-        best = strengths.max(axis=0)
-        return best, jnp.where(strengths == best, winners, 0).max(axis=0)
+
+def _violators(
+    dictionary: Array, residual: Array, in_use: Int[Array, "k signals"], part: Array, parts: int
+) -> tuple[Float[Array, "groups signals"], Int[Array, "groups signals"]]:
+    """Return the unused atom that correlates most with each residual, in each of some groups.
+
+    Atoms are taken a tile at a time, so that their correlations stay in cache.
+    """
+    count, columns, signals = len(dictionary), residual.T, jnp.arange(len(residual))
+    groups = min(max(len(in_use), _GROUPS), count)
+    unit = groups * _GROUPS
+    tile = min(max(chunk_size(len(residual)) // unit, 1) * unit, count)
+    tiles = -(-count // tile)
+
+    def search(atoms: Array, start: Array | int) -> tuple[Array, Array]:
+        here = jnp.where(in_use >= start, in_use - start, tile)
+        pull = einsum("nd,ds->ns", atoms, columns).at[here, signals].set(0, mode="drop")
+        strengths, winners = group_winners(pull, groups, key=jnp.abs)
+        return strengths, jnp.minimum(start + winners, count - 1)
+
+    def with_tile(number: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
+        rows = number * tile + jnp.arange(tile, dtype=jnp.int32)
+        found = search(jnp.take(dictionary, rows, axis=0, fill_value=0), rows[0])
+        return jax.tree.map(partial(jnp.where, found[0] > best[0]), found, best)
+
+    if tiles == 1:
+        return search(dictionary, 0)
+    zeros = jnp.zeros((groups, len(residual)), residual.dtype)
+    first, last = (n * tiles // parts for n in (part, part + 1))
+    return jax.lax.fori_loop(first, last, with_tile, (zeros, zeros.astype(jnp.int32)))
+
+
+def _rows(table: Array, indices: ArrayLike) -> Array:
+    return jnp.take(table, indices, axis=0, mode="clip")
+
+
+def _combine(dictionary: Array, atoms: Array, values: Float[Array, "k signals"]) -> Array:
+    return weighted_sum(lambda x: _rows(dictionary, x), values[..., None], atoms)
 
 
 def _deal(
@@ -185,14 +227,20 @@ def _deal(
     Ranks come from counting, which vectorises across signals where a sort does not.
     """
     groups, places = (jnp.arange(len(x))[:, None] for x in (strengths, vacant))
-    ranks = _total(
-        (other > strengths) | ((other == strengths) & (group < groups))
-        for group, other in enumerate(strengths)
-    )
-    turns = _total(is_vacant & (place < places) for place, is_vacant in enumerate(vacant))
+
+    def counts() -> tuple[Array, Array]:
+        ahead = (
+            jnp.where(n < groups, x >= strengths, x > strengths) for n, x in enumerate(strengths)
+        )
+        earlier = (is_vacant & (n < places) for n, is_vacant in enumerate(vacant))
+        return total(x.astype(jnp.int32) for x in ahead), total(
+            x.astype(jnp.int32) for x in earlier
+        )
+
+    ranks, turns = once(counts)
 
     def dealt(values: Array) -> Array:
-        return _total(jnp.where(r == turns, v, 0) for r, v in zip(ranks, values, strict=True))
+        return total(jnp.where(r == turns, v, 0) for r, v in zip(ranks, values, strict=True))
 
     return dealt(strengths), dealt(atoms)
 
@@ -208,7 +256,7 @@ def _descend(
     """Run FISTA on the `free` coefficients from `start`, whose negative gradient is `slope`."""
 
     def multiply(matrix: Array, x: Array) -> Array:
-        return _total(matrix[k] * x[k] for k in range(len(x)))
+        return total(matrix[k] * x[k] for k in range(len(x)))
 
     # Row sums bound the matrix from above, and give each coefficient its own safe step.
     rate = free / (multiply(jnp.abs(gram), free) + 1e-20)
@@ -219,8 +267,3 @@ def _descend(
         steps=steps,
         restart=False,
     )
-
-
-def _total(terms: Iterable[Array]) -> Array:
-    """Add up a few arrays. Written out, a short sum fuses into one loop; a reduction does not."""
-    return functools.reduce(jnp.add, terms, jnp.zeros((), jnp.int32))

@@ -1,16 +1,15 @@
 """Locality-constrained regression on context patches (the LcR and TLcR family of Jiang et al.)."""
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from facesr_jax.chunks import chunk_size, map_chunks
+from facesr_jax.numerics import einsum, weighted_sum
 from facesr_jax.ops.degradation import Degradation
 from facesr_jax.ops.exemplars import HIDDEN_PENALTY, Bank, Matches
 from facesr_jax.ops.filters import normalised_band
-from facesr_jax.ops.linear import einsum
 from facesr_jax.ops.patches import Grid, assemble
 from facesr_jax.settings import fixed, pytree, static, traced
+from facesr_jax.solvers.elimination import solve_positive
 from facesr_jax.stages.base import Arrays, Diagnostics, ExemplarStage, Hidden, High, Low, Training
 
 
@@ -29,6 +28,7 @@ class LocalRegression(ExemplarStage):
         context: Side of the window that is compared, in input pixels; at least the patch.
         density: Most pixels of that window that are read for each input pixel, along an axis.
         focus: How much less that window's edge counts than its middle, as a natural logarithm.
+        dimensions: How many of that window's smoothest patterns are compared; 0 compares pixels.
         radius: How far from its own position a neighbour may lie, in input pixels.
         mirror: Whether training faces also count flipped.
         neighbours: Patches in each regression (K).
@@ -42,6 +42,7 @@ class LocalRegression(ExemplarStage):
     context: float = static(4.5, least=0, most=32)
     density: int = static(2, most=8)
     focus: float = static(2.0, least=0, most=20)
+    dimensions: int = static(0, least=0, most=4096)
     radius: int = static(2, least=0, most=32)
     mirror: bool = static(True)
     neighbours: int = static(192, most=4096)
@@ -85,24 +86,16 @@ class LocalRegression(ExemplarStage):
             radius=self.radius,
             mirror=self.mirror,
             focus=self.focus,
+            dimensions=self.dimensions,
         )
-        queries = bank.queries(mid)
-        matches = bank.search(queries, self.neighbours, hidden, exact=False)
-        owners = bank.owners(matches)
-        barred = 0.0 * owners if hidden is None else jax.vmap(jnp.take)(hidden, owners)
 
-        def regress(node: tuple[Array, Matches, Array]) -> Array:
-            query, found, is_barred = node
-            weights, closeness = self._weights(bank.features(found) - query, is_barred)
-            patches = bank.details(found)
-            mixed = einsum("k,kpq->pq", weights, patches)
-            return jnp.stack([mixed, einsum("k,kpq->pq", closeness, (patches - mixed) ** 2)])
+        def regress(found: Matches, offsets: Array, barred: Array) -> tuple[Array, Array]:
+            weights, closeness = self._weights(offsets, barred)
+            mixed = weighted_sum(bank.details, weights, found)
+            return mixed, weighted_sum(lambda x: (bank.details(x) - mixed) ** 2, closeness, found)
 
-        nodes = jax.tree.map(lambda x: x.reshape(-1, x.shape[-1]), (queries, matches, barred))
-        size = chunk_size(owners.shape[-1] * (queries.shape[-1] + self.patch**2))
-        patches = map_chunks(jax.vmap(regress), nodes, size)
-        patches = jnp.moveaxis(patches.reshape(*queries.shape[:3], *patches.shape[1:]), 3, 0)
-        high, variance = assemble(patches, grid, mid.shape[1:])
+        patches = bank.search(mid, self.neighbours, regress, hidden=hidden, groups=self.neighbours)
+        high, variance = (assemble(x, grid, mid.shape[1:]) for x in patches)
         return estimate + contrast * high, {"spread": contrast * jnp.sqrt(variance + 1e-8)}
 
     def _mid_band(self, degradation: Degradation, estimate: High) -> tuple[High, High]:
@@ -111,12 +104,11 @@ class LocalRegression(ExemplarStage):
 
     def _weights(self, offsets: Float[Array, "k d"], barred: Array) -> tuple[Array, Array]:
         """Return the regression weights, and shares that fall with distance."""
-        distance = jnp.sum(offsets**2, axis=1) + 1e-4
+        distance = einsum("kd,kd->k", offsets, offsets) + 1e-4
         slack = distance.mean() / (self.locality * distance**2 * (1 + HIDDEN_PENALTY * barred))
         # Woodbury's identity turns the k x k system into a smaller d x d one.
         weighted = slack[:, None] * offsets
         system = jnp.eye(offsets.shape[1]) + einsum("ki,kj->ij", weighted, offsets)
-        factor = jax.scipy.linalg.cho_factor(system, lower=True)
-        shift = jax.scipy.linalg.cho_solve(factor, weighted.sum(axis=0))
-        weights = slack - einsum("kd,d->k", weighted, shift)
+        shift = solve_positive(system, einsum("k,kd->d", slack, offsets)[None])[0]
+        weights = slack * (1 - einsum("kd,d->k", offsets, shift))
         return weights / weights.sum(), slack / slack.sum()

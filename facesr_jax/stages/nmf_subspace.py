@@ -3,9 +3,9 @@
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
+from facesr_jax.numerics import einsum
 from facesr_jax.ops.degradation import Degradation
 from facesr_jax.ops.filters import laplacian
-from facesr_jax.ops.linear import einsum
 from facesr_jax.settings import fixed, pytree, static, traced
 from facesr_jax.solvers.nonnegative import Updates, nmf, nonnegative_quadratic
 from facesr_jax.stages.base import Arrays, Diagnostics, High, Low, Stage, Training

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from facesr_jax.chunks import chunk_size, map_chunks
+from facesr_jax.numerics import einsum
 from facesr_jax.ops.degradation import Degradation
 from facesr_jax.ops.exemplars import HIDDEN_PENALTY, Bank, Matches
 from facesr_jax.ops.filters import gaussian_blur, laplacian, normalised_band
-from facesr_jax.ops.linear import einsum
 from facesr_jax.ops.patches import Grid, assemble
 from facesr_jax.settings import fixed, pytree, static, traced
 from facesr_jax.solvers.message_passing import Rule, belief_propagation
@@ -33,10 +33,13 @@ class PatchMRF(Voter):
         context: Side of the window that is compared, in input pixels; at least the patch.
         density: Most pixels of that window that are read for each input pixel, along an axis.
         focus: How much less that window's edge counts than its middle, as a natural logarithm.
+        dimensions: How many of that window's smoothest patterns are compared; 0 compares pixels.
         search: Look near the same position, or through all training patches (the paper).
         radius: How far the window reaches, in input pixels.
         mirror: Whether training faces also count flipped.
         candidates: States of each node.
+        groups: A window's patches are dealt into this many, and only the nearest of each can be a
+            state, which saves sorting them; 0 takes the exactly nearest.
         iterations: Rounds of belief propagation; 0 uses φ alone.
         rule: Max-product or sum-product messages.
         readout: The belief-weighted mean of the candidates, or the MAP patch (the paper).
@@ -54,10 +57,12 @@ class PatchMRF(Voter):
     context: float = static(4.5, least=0, most=32)
     density: int = static(2, most=8)
     focus: float = static(2.5, least=0, most=20)
+    dimensions: int = static(0, least=0, most=4096)
     search: Literal["window", "all"] = static("window")
     radius: int = static(2, least=0, most=32)
     mirror: bool = static(True)
     candidates: int = static(10, most=128)
+    groups: int = static(0, least=0, most=100_000)
     iterations: int = static(3, least=0, most=10_000)
     rule: Rule = static("max-product")
     readout: Literal["mean", "map"] = static("mean")
@@ -107,17 +112,18 @@ class PatchMRF(Voter):
             radius=radius,
             mirror=self.mirror,
             focus=self.focus,
+            dimensions=self.dimensions,
         )
-        queries = bank.queries(mid)
-        matches = bank.search(queries, self.candidates, hidden)
 
-        def infer(face: tuple[Array, Matches, Array | None]) -> tuple[Array, Array, Diagnostics]:
-            query, found, barred = face
-            distance = jnp.mean((bank.features(found) - query[:, :, None]) ** 2, axis=-1)
+        def weigh(found: Matches, offsets: Array, barred: Array) -> tuple[Matches, Array]:
+            distance = einsum("kd,kd->k", offsets, offsets) / len(grid.taps) ** 2
+            return found, -0.5 * distance / self.evidence_sigma**2 - HIDDEN_PENALTY * barred
+
+        groups = self.groups and max(self.groups, self.candidates)
+        states = bank.search(mid, self.candidates, weigh, hidden=hidden, groups=groups)
+
+        def infer(found: Matches, evidence: Array) -> tuple[Array, Array, Diagnostics]:
             sources, patches = bank.owners(found), bank.details(found)
-            evidence = -0.5 * distance / self.evidence_sigma**2
-            if barred is not None:
-                evidence -= HIDDEN_PENALTY * barred[sources]
             log_beliefs, changes = self._propagate(evidence, patches)
             weights = beliefs = jnp.exp(log_beliefs)
             if self.readout == "map":
@@ -127,8 +133,8 @@ class PatchMRF(Voter):
             high, variance = assemble(jnp.stack([chosen, scatter]), grid, mid.shape[1:])
             return high, variance, {"sources": sources, "weights": weights, "changes": changes}
 
-        size = chunk_size(matches.image.size // matches.image.shape[0] * self.patch**2)
-        high, variance, notes = map_chunks(jax.vmap(infer), (queries, matches, hidden), size)
+        size = chunk_size(states[1][0].size * self.patch**2)
+        high, variance, notes = map_chunks(lambda faces: jax.vmap(infer)(*faces), states, size)
         image = estimate + contrast * high
         if degradation.kind == "unknown":
             usual = arrays["roughness"]
@@ -162,7 +168,7 @@ class PatchMRF(Voter):
 
         def compatibility(first: Array, second: Array) -> Array:
             cross = einsum("rcipq,rcjpq->rcij", first, second)
-            own, other = (jnp.sum(x**2, axis=(-2, -1)) for x in (first, second))
+            own, other = (einsum("rckpq,rckpq->rck", x, x) for x in (first, second))
             distance = (own[..., None] + other[..., None, :] - 2 * cross) / max(
                 overlap * self.patch, 1
             )

@@ -6,9 +6,9 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from facesr_jax.chunks import chunk_size, map_chunks
+from facesr_jax.numerics import einsum
 from facesr_jax.ops.degradation import Degradation
 from facesr_jax.ops.filters import normalised_band
-from facesr_jax.ops.linear import einsum
 from facesr_jax.ops.patches import Grid, extract, flat_offsets, tap_sums
 from facesr_jax.ops.resizing import resize
 from facesr_jax.settings import fixed, pytree, static, traced

@@ -9,9 +9,9 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from facesr_jax.chunks import map_chunks
+from facesr_jax.numerics import einsum
 from facesr_jax.ops.degradation import Degradation
 from facesr_jax.ops.filters import derivatives
-from facesr_jax.ops.linear import einsum
 from facesr_jax.ops.patches import Grid, assemble, extract
 from facesr_jax.ops.wavefront import leading_overlap, raster_scan
 from facesr_jax.settings import fixed, pytree, static, traced

@@ -118,7 +118,13 @@ def test_recognize_resumes_from_a_killed_jobs_journal(facesr, tmp_path):
     (journal,) = tmp_path.glob(".who*")
     journal.write_bytes(journal.read_bytes()[:-20])
     assert "Recognised 4 into who.jsonl; 3 were done" in facesr(*RECOGNIZE, "--resume")[2]
-    assert (tmp_path / "who.jsonl").read_text() == whole
+
+    # A face's place in its batch can change the last digit of a score.
+    def parsed(text, number):
+        return [json.loads(line, parse_float=number) for line in text.splitlines()]
+
+    expected = parsed(whole, lambda digits: pytest.approx(float(digits), abs=1e-5))
+    assert parsed((tmp_path / "who.jsonl").read_text(), float) == expected
     assert not journal.exists()
 
 

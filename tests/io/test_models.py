@@ -5,7 +5,7 @@ import pytest
 
 import facesr_jax as fs
 from facesr_jax.io import models
-from tests.support import model
+from tests.support import ROOT, model
 
 
 def rewritten(path, change):
@@ -51,6 +51,22 @@ def test_a_file_that_would_fill_the_memory_is_refused(tmp_path, monkeypatch):
     np.savez_compressed(tmp_path / "m.npz", header=np.zeros(10**7, np.uint8))
     with pytest.raises(ValueError, match="take more than"):
         fs.load(tmp_path / "m.npz")
+
+
+def test_a_file_of_format_1_opens_whole_and_gives_what_its_release_gave():
+    # It holds every type of stage, fitted on blurred noise.
+    path = ROOT / "tests/io/released/format1.npz"
+    loaded = fs.load(path)
+    assert (len(loaded.stages), loaded.identities) == (8, tuple("abcde"))
+    with np.load(path) as file:
+        for entry in filter(lambda name: "." in name, file):
+            position, name = entry.split(".", 1)
+            np.testing.assert_array_equal(loaded.arrays[int(position) - 1][name], file[entry])
+    with np.load(path.with_stem("format1_results")) as was:
+        np.testing.assert_allclose(fs.hallucinate(loaded, was["low"]), was["image"], atol=1e-3)
+        np.testing.assert_allclose(
+            fs.recognize(loaded, was["low"]).scores, was["scores"], atol=1e-3
+        )
 
 
 def test_the_built_in_model_is_small_and_holds_no_face():

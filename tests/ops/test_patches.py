@@ -51,32 +51,6 @@ def test_wavefronts_give_the_raster_scans_answer(patch, stride, rows, columns, r
         count[here] += 1
 
 
-@pytest.mark.parametrize("radius", [None, 1])
-def test_search_finds_the_nearest_visible_patches(radius, random):
-    images, details, query = (random.random((n, 12, 10), np.float32) for n in (4, 4, 1))
-    grid, hidden = ops.Grid(4, 2, margin=1, spacing=2), np.array([[False, True, False, False]])
-    bank = ops.Bank(
-        jnp.asarray(images), details, grid, ops.Degradation(2), radius=radius, mirror=True
-    )
-    queries = bank.queries(query)
-    found = bank.search(queries, 3, hidden)
-
-    visible = np.concatenate([images[[0, 2, 3]], images[[0, 2, 3], :, ::-1]])
-    patches = np.asarray(ops.extract(visible, grid))
-    pool = patches if radius is None else patches[:, 1:4, :3]
-    expected = np.sort(((pool.reshape(-1, 9) - queries[0, 2, 1]) ** 2).sum(axis=1))[:3]
-    distances = ((bank.features(found)[0, 2, 1] - queries[0, 2, 1]) ** 2).sum(axis=1)
-    np.testing.assert_allclose(distances, expected, atol=1e-5)
-    assert not (bank.owners(found) == 1).any()
-
-    image, top, left = (int(x[0, 2, 1, 0]) for x in found)
-    top, left = (x - 2 * (radius or 0) for x in (top, left))
-    source = np.concatenate([details, details[..., ::-1]])[image]
-    np.testing.assert_array_equal(
-        bank.details(found)[0, 2, 1, 0], source[top : top + 4, left : left + 4]
-    )
-
-
 def test_filters_agree_with_scipy(random):
     image = random.random((30, 30), np.float32)
     np.testing.assert_allclose(

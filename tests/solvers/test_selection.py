@@ -1,9 +1,11 @@
+import jax
+import jax.numpy as jnp
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.spatial.distance import cdist
 
-from facesr_jax.solvers import nearest, top_k
+from facesr_jax.solvers import top_k
 from facesr_jax.solvers.selection import group_winners
 
 
@@ -15,15 +17,19 @@ def test_top_k_is_exact_even_with_ties(count, k, distinct):
     assert all(len(set(row)) == k for row in found)
 
 
-@given(st.integers(8, 500), st.integers(1, 8))
-def test_group_winners_are_each_groups_best(count, groups):
-    scores = np.random.default_rng(count).permutation(count).astype(np.float32) - count / 2 + 0.25
-    expected = [group + groups * scores[group::groups].argmax() for group in range(groups)]
-    np.testing.assert_array_equal(group_winners(scores, groups)[1], expected)
+@given(st.integers(8, 5000), st.integers(1, 8), st.sampled_from([jnp.asarray, jnp.abs]))
+def test_group_winners_are_each_groups_best(count, groups, key):
+    # A spike in each row in turn shows which group that row is in.
+    spikes = jnp.eye(count, min(count, 200)) * 2 - 0.5
+    best, rows = jax.jit(group_winners, static_argnums=(1, 2))(spikes, groups, key)
+    np.testing.assert_array_equal((rows == np.arange(spikes.shape[1])).sum(axis=0), 1)
+    assert all(len(set(column)) == groups for column in np.asarray(rows.T))
+    assert 0 <= rows.min() <= rows.max() < count
+    np.testing.assert_allclose(best, key(np.take_along_axis(spikes, rows, 0)), rtol=2e-3)
 
 
-def test_nearest_agrees_with_scipy_over_several_chunks(random):
-    queries, bank = random.random((150, 8), np.float32), random.random((30_011, 8), np.float32)
-    distances = cdist(queries, bank)
-    found = np.take_along_axis(distances, np.asarray(nearest(queries, bank, 10)), 1)
-    np.testing.assert_allclose(found, np.sort(distances)[:, :10], atol=1e-5)
+@pytest.mark.parametrize("count", [64, 1009, 2048])
+def test_the_best_group_winner_is_the_best_score(count, random):
+    scores = -(1.02 ** random.permuted(np.indices((count, 5))[0], axis=0)).astype(np.float32) / 1e9
+    best, rows = group_winners(scores, 4)
+    np.testing.assert_array_equal(rows[best.argmax(axis=0), np.arange(5)], scores.argmax(axis=0))

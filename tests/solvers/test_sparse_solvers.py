@@ -5,6 +5,7 @@ import pytest
 from scipy.optimize import nnls
 from sklearn.linear_model import ElasticNet
 
+from facesr_jax import chunks
 from facesr_jax.solvers import lasso, nmf, nonnegative_quadratic
 from tests.support import KEY, faces
 
@@ -17,14 +18,23 @@ def problem(random, atoms, width=12, signals=20):
 
 
 @pytest.mark.parametrize(
-    ("atoms", "weighted"), [(5, False), (200, False), (200, True), (5000, False)]
+    ("atoms", "weighted", "parts"),
+    [
+        (5, False, 1),
+        (200, False, 2),
+        (200, True, 1),
+        (5003, False, 1),
+        (5003, False, 3),
+        (2100, False, 4),
+    ],
 )
-def test_lasso_meets_its_optimality_conditions(atoms, weighted, random):
+def test_lasso_meets_its_optimality_conditions(atoms, weighted, parts, random, monkeypatch):
+    monkeypatch.setattr(chunks, "_CPU_CHUNK_FLOATS", 2**14)  # several tiles
     dictionary, signals = problem(random, atoms)
     weights = (
         jnp.asarray(random.random(signals.shape) > 0.3, jnp.float32) * 1.5 if weighted else None
     )
-    codes = lasso(dictionary, signals, 0.1, weights=weights, **THOROUGH)
+    codes = lasso(dictionary, signals, 0.1, weights=weights, parts=parts, **THOROUGH)
     dense = np.asarray(codes.dense(atoms))
     slope = np.asarray(
         (signals - dense @ dictionary) * (weights**2 if weighted else 1) @ dictionary.T

@@ -1,6 +1,7 @@
 """What every config, and so every stage, must do."""
 
 import dataclasses
+import re
 
 import chex
 import jax
@@ -93,3 +94,10 @@ def test_it_lowers_for_accelerators_with_any_batch_size(name):
     exported = fs.export(model(name), platforms=["tpu", "cuda"])
     assert str(exported.out_avals[0].shape) == f"(batch, {SHAPE[0]}, {SHAPE[1]})"
     assert "callback" not in exported.mlir_module()
+
+
+@pytest.mark.parametrize("name", ["local", "sparse"])
+def test_no_batch_of_patches_goes_to_lapack_which_can_hang(name):
+    program = jax.jit(jax.grad(scalar, 1)).lower(model(name), probes()[1][0]).as_text()
+    assert "stablehlo.while" in program
+    assert not re.search("lapack_.(potrf|getrf|trsm)|triangular_solve", program)
