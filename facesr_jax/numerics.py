@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike
+from jaxtyping import Array, ArrayLike, Float
 
 T = TypeVar("T")
 
@@ -28,14 +28,14 @@ def greatest(terms: Iterable[Array]) -> Array:
     return functools.reduce(lambda a, b: jax.lax.select(a > b, a, b), terms)
 
 
-def weighted_sum(term: Callable[[Any], Array], weights: Array, items: Any) -> Array:
-    """Return Σ weights[k] * term(items[k]), where `term` fetches rows from a table.
+def weighted_sum(term: Callable[[Any], Array], weights: Float[Array, "k n"], items: Any) -> Array:
+    """Return Σ weights[k] * term(items[k]), where `term` fetches n rows from a table.
 
     Rows are added as they are read, which is several times faster than gathering them first.
     """
 
     def add(so_far: Array, pair: tuple[Array, Any]) -> tuple[Array, None]:
-        return so_far + pair[0] * term(pair[1]), None
+        return so_far + jax.lax.broadcast_in_dim(pair[0], so_far.shape, (0,)) * term(pair[1]), None
 
     zero = jnp.zeros_like(term(jax.tree.map(lambda x: x[0], items)))
     return jax.lax.scan(add, zero, (weights, items), unroll=_TERMS_AT_ONCE)[0]

@@ -18,15 +18,22 @@ from facesr_jax.io import Picture, write_picture
 from facesr_jax.io.images import fit_to
 
 INPUTS = 40
+SIZES = {"small": (360, (120, 100)), "many": (3600, (120, 100)), "large": (360, (256, 256))}
+# These set how often the same work repeats, so a little of it shows how it grows.
+SHORTER = {
+    "best": ["effort=0.01"],
+    "learned": ["effort=0.01"],
+    "yang": ["iterations=4", "NMFSubspace.steps=50"],
+}
 
 
-def facesr(*arguments: object) -> str:
-    """Run the command with an empty compilation cache, and return its time and peak memory."""
-    with tempfile.TemporaryDirectory() as cache:
+def facesr(*arguments: object, cache: Path | None = None) -> str:
+    """Run the command, by default with an empty compilation cache; return its time and memory."""
+    with tempfile.TemporaryDirectory() as empty:
         start = time.perf_counter()
         process = subprocess.Popen(
             [sys.executable, "-m", "facesr_jax", *map(str, arguments)],
-            env=os.environ | {"JAX_COMPILATION_CACHE_DIR": cache},
+            env=os.environ | {"JAX_COMPILATION_CACHE_DIR": str(cache or empty)},
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
         )
@@ -44,47 +51,54 @@ def write_faces(folder: Path, faces: np.ndarray, count: int) -> Path:
     return folder
 
 
-def main(faces: Path, configs: str = "mrf,sparse,local,best", files: bool = True) -> None:
-    """Print a row for each config and size, then one for each job length."""
+def fit(faces: Path, config: str, settings: list[str], model: Path) -> str:
+    """Fit a config with some settings changed."""
+    changes = [word for setting in settings for word in ("--set", setting)]
+    return facesr("fit", faces, "--out", model, "--config", config, "--force", *changes)
+
+
+def hallucinate(inputs: Path, model: Path, cache: Path | None = None) -> str:
+    """Enlarge a folder, and drop the pictures."""
+    with tempfile.TemporaryDirectory() as out:
+        return facesr("hallucinate", inputs, "--model", model, "--out", out, cache=cache)
+
+
+def config_rows(root: Path, faces: np.ndarray, count: int, configs: list[str]) -> None:
+    """Print each config's cost on `count` training faces."""
+    train, model = write_faces(root / "train", faces, count), root / "model"
+    # Mirrored, so that no input is in the training set.
+    low = write_faces(root / "low", np.asarray(fs.Degradation()(faces[:, :, ::-1])), INPUTS)
+    for config in configs:
+        costs = fit(train, config, SHORTER.get(config, []), model), hallucinate(low, model)
+        size = "x".join(map(str, faces.shape[1:]))
+        print(f"| {config} | {count} of {size} | {' | '.join(costs)} |", flush=True)
+
+
+def job_rows(root: Path, faces: np.ndarray) -> None:
+    """Print the cost of a small `mrf` on long jobs, and on one file with and without a cache."""
+    lows, model = np.asarray(fs.Degradation()(faces)), root / "model"
+    settings = ["PatchMRF.stride=10", "PatchMRF.radius=0"]
+    fit(write_faces(root / "train", faces, 20), "mrf", settings, model)
+    for count in (1000, 10_000):
+        cost = hallucinate(write_faces(root / str(count), lows, count), model)
+        print(f"| {count} files | {cost} |", flush=True)
+    one = write_faces(root / "one", lows, 1)
+    for run in ("first", "second"):
+        print(f"| One file, {run} run | {hallucinate(one, model, root / 'cache')} |", flush=True)
+
+
+def main(faces: Path, configs: str = "", only: str = "small,many,large,jobs") -> None:
+    """Print the rows named by `only`, for some configs or for all."""
     given = fs.io.load_faces(faces).images
-    for count, shape in ((360, (120, 100)), (3600, (120, 100)), (360, (256, 256))):
+    for name in only.split(","):
+        count, shape = SIZES["small" if name == "jobs" else name]
         images = np.stack([fit_to(face, shape) for face in given])
-        with tempfile.TemporaryDirectory() as name:
-            root = Path(name)
-            train, lows = (
-                write_faces(root / "train", images, count),
-                np.asarray(fs.Degradation()(images)),
-            )
-            low = write_faces(root / "low", lows, INPUTS)
-            for config in configs.split(","):
-                # Training time is set by `effort`, not by the data, so a little of it shows enough.
-                short = ["--set", "effort=0.01"] * (config in ("best", "learned"))
-                fit = facesr("fit", train, "--out", root / config, "--config", config, *short)
-                use = facesr(
-                    "hallucinate", low, "--model", root / config, "--out", root / f"{config}.out"
-                )
-                print(
-                    f"| {config} | {count} of {shape[0]}x{shape[1]} | {fit} | {use} |", flush=True
-                )
-            if files and count == 360 and shape == (120, 100):
-                facesr(
-                    "fit",
-                    write_faces(root / "few", images, 20),
-                    "--out",
-                    root / "job",
-                    "--config",
-                    "mrf",
-                    "--set",
-                    "PatchMRF.stride=10",
-                    "--set",
-                    "PatchMRF.radius=0",
-                )
-                for length in (1000, 10_000):
-                    job = write_faces(root / str(length), lows, length)
-                    use = facesr(
-                        "hallucinate", job, "--model", root / "job", "--out", root / f"{length}.out"
-                    )
-                    print(f"| {length} files | {use} |", flush=True)
+        with tempfile.TemporaryDirectory() as root:
+            if name == "jobs":
+                job_rows(Path(root), images)
+            else:
+                chosen = configs.split(",") if configs else fs.io.config_names()
+                config_rows(Path(root), images, count, list(chosen))
 
 
 if __name__ == "__main__":

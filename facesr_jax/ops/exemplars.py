@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from facesr_jax.chunks import chunk_size, map_chunks
-from facesr_jax.numerics import einsum
+from facesr_jax.numerics import einsum, once
 from facesr_jax.ops.degradation import Degradation
 from facesr_jax.ops.patches import Grid, extract
 from facesr_jax.ops.tiling import Tiling
@@ -33,8 +33,8 @@ class Matches(NamedTuple):
     left: Int[Array, "*shape k"]
 
 
-Use = Callable[[Matches, Float[Array, "k d"], Bool[Array, " k"]], Any]
-"""Takes one patch's matches, their features less its own, and which of them are hidden."""
+Use = Callable[[Matches, Float[Array, "patches k d"], Bool[Array, "patches k"]], Any]
+"""Takes some patches' matches, the matches' features less their own, and which are hidden."""
 
 
 class Bank:
@@ -84,7 +84,7 @@ class Bank:
         self._patterns = None
         if 0 < dimensions < len(self._scales):
             patterns = _smooth_patterns(grid.taps / degradation.scale, scales, dimensions)
-            self._patterns = patterns.astype(features.dtype)
+            self._patterns = (patterns * self._scales[:, None]).astype(features.dtype)
 
     @staticmethod
     def floats(grid: Grid, shape: tuple[int, int], faces: int, radius: int | None, k: int) -> int:
@@ -136,15 +136,21 @@ class Bank:
         return jnp.concatenate([jnp.take(strips, view, axis=2, mode="clip") for view in views])
 
     def _patches(self, images: Float[Array, "batch H W"]) -> Float[Array, "batch R C d"]:
-        windows = extract(images, self.grid)
-        return self._described(windows.reshape(-1, len(self._scales)).T).T.reshape(
-            *windows.shape[:3], -1
+        def describe(images: Array) -> Array:
+            windows = extract(images, self.grid)
+            return self._described(windows.reshape(*windows.shape[:3], -1), axis=-1)
+
+        return map_chunks(
+            describe,
+            images,
+            chunk_size(len(self._scales) * math.prod(images.shape[1:]) // self.grid.stride**2 + 1),
         )
 
-    def _described(self, pixels: Float[Array, "taps n"]) -> Float[Array, "d n"]:
+    def _described(self, pixels: Array, axis: int) -> Array:
+        """Return the features of windows whose taps lie on the first or the last axis."""
         if self._patterns is None:
-            return pixels * self._scales[:, None]
-        return einsum("dt,tn->dn", self._patterns.T * self._scales, pixels)
+            return pixels * (self._scales if axis else self._scales[:, None])
+        return einsum("td,...t->...d" if axis else "td,tn->dn", self._patterns, pixels)
 
     def _barred(self, matches: Matches, hidden: Array | None) -> Array:
         owners = self.owners(matches)
@@ -166,7 +172,7 @@ class Bank:
             image, row, column = jnp.unravel_index(found, (len(images), rows, columns))
             matches = Matches(image, row * self.grid.stride, column * self.grid.stride)
             offsets = bank[found] - patches[:, :, None]
-            return jax.vmap(jax.vmap(use))(matches, offsets, self._barred(matches, hidden))
+            return jax.vmap(use)(matches, offsets, self._barred(matches, hidden))
 
         return jax.lax.map(search, (queries, hidden))
 
@@ -184,8 +190,8 @@ class Bank:
             found = _nearest_rows(bank, patches, k, hidden, groups or count)
             *move, image = jnp.unravel_index(found, (len(moves), len(moves), images))
             matches = Matches(image, *(corner[n] + self._step * move[n] for n in (0, 1)))
-            offsets = jnp.take(bank, found, axis=0, mode="clip")[..., :width] - patches[:, None]
-            return jax.vmap(use)(matches, offsets, jax.vmap(self._barred)(matches, hidden))
+            offsets = once(lambda: bank.at[found, :width].get(mode="clip") - patches[:, None])
+            return use(matches, offsets, jax.vmap(self._barred)(matches, hidden))
 
         def in_tile(tile: tuple[Array, Array]) -> Any:
             corner, patches = tile
@@ -208,7 +214,7 @@ class Bank:
 
         def describe(reads: Array) -> Array:
             windows = jnp.take(pixels, reads.T, axis=0, mode="clip")
-            features = self._described(windows.reshape(len(windows), -1))
+            features = self._described(windows.reshape(len(windows), -1), axis=0)
             lengths = einsum("d,dn->n", jnp.ones_like(features[:, 0]), features**2)
             return jnp.vstack([features, lengths, jnp.ones_like(lengths)]).T.reshape(
                 *windows.shape[1:], -1

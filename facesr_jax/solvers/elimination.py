@@ -8,40 +8,42 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from facesr_jax.numerics import einsum
+from facesr_jax.numerics import einsum, once
 
 _STAGES = 3
 
 
-def solve_positive(matrix: Float[Array, "n n"], rights: Float[Array, "m n"]) -> Float[Array, "m n"]:
-    """Return the x that solves `x @ matrix = rights`, for a symmetric positive definite matrix."""
+def solve_positive(
+    matrix: Float[Array, "*batch n n"], rights: Float[Array, "*batch m n"]
+) -> Float[Array, "*batch m n"]:
+    """Return the x that solves `x @ matrix = rights`, for symmetric positive definite matrices."""
+
+    def solve(_: object, rights: Array) -> Array:
+        table = jnp.concatenate([matrix, rights], axis=-2)
+        rows, size = table.shape[-2:]
+        # With the systems on the last axis, every step runs along one long vector.
+        solved = _eliminate(table.reshape(-1, rows * size).T.reshape(rows, size, -1))
+        return jnp.moveaxis(solved, -1, 0).reshape(rights.shape)
+
     return jax.lax.custom_linear_solve(
-        lambda x: einsum("mi,ij->mj", x, matrix),
-        rights,
-        lambda _, rights: _eliminate(jnp.concatenate([matrix, rights])),
-        symmetric=True,
+        lambda x: einsum("...mi,...ij->...mj", x, matrix), rights, solve, symmetric=True
     )
 
 
-def _eliminate(table: Float[Array, "rows n"]) -> Array:
+def _eliminate(table: Float[Array, "rows n systems"]) -> Array:
     """Run Gauss-Jordan elimination by columns, dropping the finished rows after each stage."""
-    rows, size = table.shape
+    rows, size, _ = table.shape
 
-    def pivot(table: Array, column: Array | int) -> tuple[Array, Array]:
-        row = column - (rows - len(table))
-        return table[:, column] / table[row, column], table[row]
+    def pivot(table: Array, column: Array) -> tuple[Array, Array]:
+        row = table[column - (rows - len(table))]
+        return table[:, column, None] / row[column], row
 
-    # The next pivot is part of the state, so that the table is updated in place.
-    def step(column: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        table, shares, row = state
-        table = jnp.where(
-            jnp.arange(size) == column, shares[:, None], table - shares[:, None] * row
-        )
-        return table, *pivot(table, jnp.minimum(column + 1, size - 1))
+    def step(column: Array, table: Array) -> Array:
+        shares, row = once(pivot, table, column)
+        return jnp.where(jnp.arange(size)[:, None] == column, shares, table - shares * row)
 
     width = -(-size // _STAGES)
     for start in range(0, size, width):
         stop = min(start + width, size)
-        state = jax.lax.fori_loop(start, stop, step, (table, *pivot(table, start)))
-        table = state[0][stop - start :]
+        table = jax.lax.fori_loop(start, stop, step, table)[stop - start :]
     return table

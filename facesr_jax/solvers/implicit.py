@@ -36,8 +36,8 @@ def _tangent(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[A
     # the damping's error in every direction that the data do determine.
     damping = jnp.finfo(gram.dtype).eps ** 0.5
     identity = jnp.eye(gram.shape[-1], dtype=gram.dtype)
-    invert = jnp.vectorize(lambda x: solve_positive(x, identity), signature="(n,n)->(n,n)")
-    inverse = invert(unit + (damping + ~active[..., None]) * identity)
+    damped = unit + (damping + ~active[..., None]) * identity
+    inverse = solve_positive(damped, jnp.broadcast_to(identity, damped.shape))
 
     def solve(right: Array) -> Array:
         return einsum("...ij,...j->...i", inverse, right)

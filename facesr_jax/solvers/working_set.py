@@ -185,30 +185,29 @@ def _violators(
 ) -> tuple[Float[Array, "groups signals"], Int[Array, "groups signals"]]:
     """Return the unused atom that correlates most with each residual, in each of some groups.
 
-    Atoms are taken a tile at a time, so that their correlations stay in cache.
+    Atoms are taken a tile at a time, so that their correlations stay in cache. An atom's group
+    and part do not depend on the tiles, or answers would depend on the size of the batch.
     """
     count, columns, signals = len(dictionary), residual.T, jnp.arange(len(residual))
     groups = min(max(len(in_use), _GROUPS), count)
-    unit = groups * _GROUPS
-    tile = min(max(chunk_size(len(residual)) // unit, 1) * unit, count)
-    tiles = -(-count // tile)
-
-    def search(atoms: Array, start: Array | int) -> tuple[Array, Array]:
-        here = jnp.where(in_use >= start, in_use - start, tile)
-        pull = einsum("nd,ds->ns", atoms, columns).at[here, signals].set(0, mode="drop")
-        strengths, winners = group_winners(pull, groups, key=jnp.abs)
-        return strengths, jnp.minimum(start + winners, count - 1)
+    span, unit = -(-count // (parts * groups)) * groups, groups * _GROUPS
+    tiles = -(-span // (max(chunk_size(len(residual)) // unit, 1) * unit))
+    tile = span if span < unit else -(-span // (tiles * unit)) * unit
 
     def with_tile(number: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
-        rows = number * tile + jnp.arange(tile, dtype=jnp.int32)
-        found = search(jnp.take(dictionary, rows, axis=0, fill_value=0), rows[0])
-        return jax.tree.map(partial(jnp.where, found[0] > best[0]), found, best)
+        start = part * span + number * tile
+        rows = start + jnp.arange(tile, dtype=jnp.int32)
+        rows = jnp.where(rows < (part + 1) * span, rows, count)
+        pull = einsum("nd,ds->ns", jnp.take(dictionary, rows, axis=0, fill_value=0), columns)
+        pull = pull.at[jnp.where(in_use >= start, in_use - start, tile), signals].set(
+            0, mode="drop"
+        )
+        strengths, winners = group_winners(pull, groups, key=jnp.abs)
+        found = strengths, jnp.minimum(start + winners, count - 1)
+        return jax.tree.map(partial(jnp.where, strengths > best[0]), found, best)
 
-    if tiles == 1:
-        return search(dictionary, 0)
     zeros = jnp.zeros((groups, len(residual)), residual.dtype)
-    first, last = (n * tiles // parts for n in (part, part + 1))
-    return jax.lax.fori_loop(first, last, with_tile, (zeros, zeros.astype(jnp.int32)))
+    return jax.lax.fori_loop(jnp.int32(0), tiles, with_tile, (zeros, zeros.astype(jnp.int32)))
 
 
 def _rows(table: Array, indices: ArrayLike) -> Array:
@@ -216,7 +215,7 @@ def _rows(table: Array, indices: ArrayLike) -> Array:
 
 
 def _combine(dictionary: Array, atoms: Array, values: Float[Array, "k signals"]) -> Array:
-    return weighted_sum(lambda x: _rows(dictionary, x), values[..., None], atoms)
+    return weighted_sum(lambda x: _rows(dictionary, x), values, atoms)
 
 
 def _deal(

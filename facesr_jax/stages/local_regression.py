@@ -91,8 +91,9 @@ class LocalRegression(ExemplarStage):
 
         def regress(found: Matches, offsets: Array, barred: Array) -> tuple[Array, Array]:
             weights, closeness = self._weights(offsets, barred)
-            mixed = weighted_sum(bank.details, weights, found)
-            return mixed, weighted_sum(lambda x: (bank.details(x) - mixed) ** 2, closeness, found)
+            found = Matches(*(x.T for x in found))
+            mixed = weighted_sum(bank.details, weights.T, found)
+            return mixed, weighted_sum(lambda x: (bank.details(x) - mixed) ** 2, closeness.T, found)
 
         patches = bank.search(mid, self.neighbours, regress, hidden=hidden, groups=self.neighbours)
         high, variance = (assemble(x, grid, mid.shape[1:]) for x in patches)
@@ -102,13 +103,16 @@ class LocalRegression(ExemplarStage):
         cutoff = self.cutoff * degradation.scale
         return normalised_band(estimate, cutoff=cutoff, floor=self.contrast_floor)
 
-    def _weights(self, offsets: Float[Array, "k d"], barred: Array) -> tuple[Array, Array]:
+    def _weights(self, offsets: Float[Array, "n k d"], barred: Array) -> tuple[Array, Array]:
         """Return the regression weights, and shares that fall with distance."""
-        distance = einsum("kd,kd->k", offsets, offsets) + 1e-4
-        slack = distance.mean() / (self.locality * distance**2 * (1 + HIDDEN_PENALTY * barred))
+        distance = einsum("nkd,nkd->nk", offsets, offsets) + 1e-4
+        usual = distance.mean(axis=1, keepdims=True)
+        slack = usual / (self.locality * distance**2 * (1 + HIDDEN_PENALTY * barred))
         # Woodbury's identity turns the k x k system into a smaller d x d one.
-        weighted = slack[:, None] * offsets
-        system = jnp.eye(offsets.shape[1]) + einsum("ki,kj->ij", weighted, offsets)
-        shift = solve_positive(system, einsum("k,kd->d", slack, offsets)[None])[0]
-        weights = slack * (1 - einsum("kd,d->k", offsets, shift))
-        return weights / weights.sum(), slack / slack.sum()
+        system = einsum("nki,nkj->nij", slack[..., None] * offsets, offsets)
+        pull = einsum("nk,nkd->nd", slack, offsets)
+        shift = solve_positive(system + jnp.eye(offsets.shape[2]), pull[:, None])[:, 0]
+        weights = slack * (1 - einsum("nkd,nd->nk", offsets, shift))
+        return weights / weights.sum(axis=1, keepdims=True), slack / slack.sum(
+            axis=1, keepdims=True
+        )

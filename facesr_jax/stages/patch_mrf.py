@@ -116,7 +116,7 @@ class PatchMRF(Voter):
         )
 
         def weigh(found: Matches, offsets: Array, barred: Array) -> tuple[Matches, Array]:
-            distance = einsum("kd,kd->k", offsets, offsets) / len(grid.taps) ** 2
+            distance = einsum("nkd,nkd->nk", offsets, offsets) / len(grid.taps) ** 2
             return found, -0.5 * distance / self.evidence_sigma**2 - HIDDEN_PENALTY * barred
 
         groups = self.groups and max(self.groups, self.candidates)

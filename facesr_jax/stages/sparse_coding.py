@@ -45,6 +45,7 @@ class SparseCoding(Stage):
         schedule: Solve each patch alone (Eq. 9), or in a raster scan with the overlap term.
         working_set: Most atoms that a patch uses.
         rounds: Most renewals of the working set.
+        parts: A large dictionary is cut into this many, and each round looks through the next.
         steps: FISTA steps in each round.
         tolerance: A patch is solved once optimality holds to this share of `sparsity`.
         sparsity: Weight of the ℓ¹ term (η).
@@ -66,6 +67,7 @@ class SparseCoding(Stage):
     schedule: Literal["independent", "raster"] = static("independent")
     working_set: int = static(16, most=512)
     rounds: int = static(4, most=1000)
+    parts: int = static(1, most=1000)
     steps: int = static(20, most=100_000)
     tolerance: float = static(0.01, least=0, most=1)
     sparsity: float = traced(0.1, least=1e-5)
@@ -166,6 +168,7 @@ class SparseCoding(Stage):
             weights=weights,
             working_set=self.working_set,
             rounds=self.rounds,
+            parts=self.parts,
             steps=self.steps,
             tolerance=self.tolerance,
         )

@@ -13,7 +13,7 @@ def searched(bank, images, k, **options):
     """Return each match's owner, detail and squared distance."""
 
     def read(found, offsets, barred):
-        return bank.owners(found), bank.details(found), (offsets**2).sum(axis=1)
+        return bank.owners(found), bank.details(found), (offsets**2).sum(axis=2)
 
     return jax.jit(lambda x: bank.search(x, k, read, **options))(images)
 

@@ -44,6 +44,14 @@ def test_lasso_meets_its_optimality_conditions(atoms, weighted, parts, random, m
     assert codes.violation.max() < 1e-2
 
 
+@pytest.mark.parametrize("parts", [1, 3])
+def test_an_unfinished_answer_does_not_depend_on_the_batch(parts, random, monkeypatch):
+    monkeypatch.setattr(chunks, "_CPU_CHUNK_FLOATS", 2**15)
+    dictionary, signals = problem(random, 7001)
+    solve = jax.jit(lambda x: lasso(dictionary, x, 0.1, rounds=2, steps=9, parts=parts).dense(7001))
+    np.testing.assert_allclose(solve(signals)[:2], solve(signals[:2]), atol=1e-4)
+
+
 def test_elastic_net_agrees_with_scikit_learn(random):
     dictionary, signals = problem(random, 60)
     oracle = ElasticNet(
