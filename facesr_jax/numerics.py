@@ -38,7 +38,10 @@ def weighted_sum(term: Callable[[Any], Array], weights: Float[Array, "k n"], ite
         return so_far + jax.lax.broadcast_in_dim(pair[0], so_far.shape, (0,)) * term(pair[1]), None
 
     zero = jnp.zeros_like(term(jax.tree.map(lambda x: x[0], items)))
-    return jax.lax.scan(add, zero, (weights, items), unroll=_TERMS_AT_ONCE)[0]
+    fused = jax.lax.scan(add, zero, (weights, items), unroll=_TERMS_AT_ONCE)[0]
+    # The loop's own gradient would pass over the whole table for every term.
+    gathered = einsum("kn,kn...->n...", weights, jax.vmap(term)(items))
+    return _with_gradient_of(jax.lax.stop_gradient(fused), gathered)
 
 
 def once(function: Callable[..., T], *arguments: Any) -> T:
@@ -54,3 +57,12 @@ def once(function: Callable[..., T], *arguments: Any) -> T:
         return jax.tree.map(jnp.zeros_like, jax.eval_shape(function, *arguments))
 
     return jax.lax.cond(jax.lax.optimization_barrier(jnp.array(True)), function, never, *arguments)
+
+
+@jax.custom_jvp
+def _with_gradient_of(value: Array, equal: Array) -> Array:
+    """Return `value`, with the gradient of `equal`, which is itself never computed."""
+    return value
+
+
+_with_gradient_of.defjvp(lambda primals, tangents: (_with_gradient_of(*primals), tangents[1]))

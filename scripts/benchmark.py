@@ -37,7 +37,7 @@ class Timing(NamedTuple):
     compiling: float = 0.0
 
 
-def timed(function: Callable[[], Any], repeats: int = 5) -> Timing:
+def timed(function: Callable[[], Any], repeats: int = 9) -> Timing:
     """Time a call after one to warm up, or just once if it is too slow to repeat."""
     times = []
     for _ in range(repeats + 1):
@@ -47,7 +47,7 @@ def timed(function: Callable[[], Any], repeats: int = 5) -> Timing:
     return Timing(result, float(np.median(times[1:] or times)))
 
 
-def timed_jit(function: Callable[..., Any], *arguments: Any, repeats: int = 5) -> Timing:
+def timed_jit(function: Callable[..., Any], *arguments: Any, repeats: int = 9) -> Timing:
     """Time a jitted function on inputs that are already on the device."""
     arguments, start = jax.device_put(arguments), time.perf_counter()
     compiled = jax.jit(function).lower(*arguments).compile()
@@ -81,9 +81,16 @@ def search(bank: np.ndarray, queries: np.ndarray) -> None:
     index = faiss.IndexFlatL2(100)
     index.add(bank)
     theirs = timed(lambda: index.search(queries, 10))
-    ours = timed_jit(partial(solvers.nearest, k=10), queries, bank)
-    gap = np.abs(((bank[ours.result] - queries[:, None]) ** 2).sum(-1) - theirs.result[0]).max()
-    report("Ten nearest", ours, "FAISS", theirs.seconds, gap < 1e-4, f"distances within {gap:.0e}")
+    for work, ours in (
+        ("Ten nearest", timed_jit(partial(solvers.nearest, k=10), queries, bank)),
+        (
+            "The same, in a built index",
+            timed_jit(partial(solvers.Index.nearest, k=10), solvers.Index.of(bank), queries),
+        ),
+    ):
+        distances = ((bank[ours.result] - queries[:, None]) ** 2).sum(-1)
+        gap = np.abs(distances - theirs.result[0]).max()
+        report(work, ours, "FAISS", theirs.seconds, gap < 1e-4, f"distances within {gap:.0e}")
 
 
 def max_product(faces: np.ndarray, python: Path) -> None:
@@ -112,7 +119,7 @@ def max_product(faces: np.ndarray, python: Path) -> None:
     def solve(*fields: jax.Array) -> jax.Array:
         return solvers.belief_propagation(*fields, iterations=30)[0].argmax(-1)
 
-    ours = timed_jit(jax.vmap(solve), evidence, across, down, repeats=15)
+    ours = timed_jit(jax.vmap(solve), evidence, across, down)
     same = np.mean(ours.result == states)
     report(
         "Max-product, 8 faces", ours, "PGMax", seconds, same > 0.999, f"{same:.2%} of states equal"
@@ -128,10 +135,10 @@ def lasso_row(
         residual = (codes @ atoms - signals).astype(float)
         return 0.5 * np.sum(residual**2) + SPARSITY * np.abs(codes).sum(dtype=float)
 
-    ours = timed_jit(
-        partial(solvers.lasso, sparsity=SPARSITY, **options), atoms, signals, repeats=5
-    )
-    gap = objective(np.asarray(ours.result.dense(len(atoms)))) / objective(theirs.result) - 1
+    # The peers report no violation, so ours is not asked for.
+    ours = timed_jit(lambda *x: solvers.lasso(*x, SPARSITY, **options)[:2], atoms, signals)
+    codes = solvers.SparseCodes(*ours.result, jnp.zeros(len(signals))).dense(len(atoms))
+    gap = objective(np.asarray(codes)) / objective(theirs.result) - 1
     report(work, ours, peer, theirs.seconds, abs(gap) < ACCURACY, f"objective {gap:+.1e}")
 
 
@@ -139,7 +146,7 @@ def spams_lasso(atoms: np.ndarray, signals: np.ndarray) -> Timing:
     """Time SPAMS on every core."""
     import spams
 
-    timing = timed(lambda: spams.lasso(signals.T, D=atoms.T, lambda1=SPARSITY, mode=2), 9)
+    timing = timed(lambda: spams.lasso(signals.T, D=atoms.T, lambda1=SPARSITY, mode=2))
     return timing._replace(result=timing.result.toarray().T)
 
 
@@ -189,40 +196,40 @@ def multiply_adds(model: fs.Model) -> float:
     stage: Any = next(s for s in model.stages if hasattr(s, "grid"))
     grid = stage.grid(4)
     nodes, width, pixels = grid.count(120) * grid.count(100), len(grid.taps) ** 2, stage.patch**2
+    kept = stage.dimensions or width
     if isinstance(stage, fs.SparseCoding):
-        size, kept = stage.working_set, stage.dimensions
-        checks = (stage.rounds + 1) * (stage.atoms + size) * kept
-        return nodes * (
-            4 * width * kept + checks + stage.rounds * stage.steps * size**2 + size * pixels
-        )
-    searched = 2 * len(model.gallery) * (2 * stage.radius + 1) ** 2 * (width + 1)
+        size = stage.working_set
+        each_round = (stage.atoms + 2 * size) * kept + stage.steps * size**2
+        return nodes * (4 * width * kept + stage.rounds * each_round + size * pixels)
+    searched = width * kept + 2 * len(model.gallery) * (2 * stage.radius + 1) ** 2 * (kept + 1)
     if isinstance(stage, fs.PatchMRF):
         k, overlap = stage.candidates, stage.patch * (stage.patch - stage.stride)
         return nodes * (
-            searched + k * (width + pixels) + k**2 * (2 * overlap + 4 * stage.iterations)
+            searched + k * (kept + pixels) + k**2 * (2 * overlap + 4 * stage.iterations)
         )
-    return nodes * (searched + stage.neighbours * (width**2 + pixels) + width**3 / 6)
+    return nodes * (searched + stage.neighbours * (kept**2 + pixels) + kept**3 / 6)
 
 
 def end_to_end(faces: np.ndarray, configs: list[str], spams_seconds: float | None) -> None:
     """Print each config's speed for a batch and for one face."""
     on_cpu = jax.default_backend() == "cpu"
     square = jnp.ones((2048, 2048))
-    rate = 2048**3 / timed_jit(partial(jnp.matmul, precision="highest"), square, square).seconds
-    print(f"\nMatrix products run at {2 * rate / 1e9:.0f} GFLOP/s.\n")
     print(
-        "| Config | A face, batched | Faces a second | One face | Compiling "
-        "| Arithmetic | Against it | Against SPAMS |"
+        "\n| Config | A face, batched | Faces a second | One face | Compiling "
+        "| GFLOP/s | Arithmetic | Against it | Against SPAMS |"
     )
     truth = np.resize(faces[::-1, :, ::-1], (86 if on_cpu else 4096, 120, 100))
     low = np.asarray(DEGRADATION(truth))
     for config in configs:
         model = fs.fit(KEY, config, faces, degradation=DEGRADATION)
-        batch, one = (timed_jit(fs.hallucinate, model, x, repeats=3) for x in (low, low[0]))
+        batch, one = (timed_jit(fs.hallucinate, model, x, repeats=5) for x in (low, low[0]))
+        # Measured beside each config, since a shared machine's speed drifts.
+        rate = 2048**3 / timed_jit(partial(jnp.matmul, precision="highest"), square, square).seconds
         each, needed = batch.seconds / len(low), multiply_adds(model) / rate
         print(
             f"| {config} | {1e3 * each:.2f} ms | {1 / each:.0f} | {1e3 * one.seconds:.1f} ms | "
-            f"{batch.compiling:.1f} s | {1e3 * needed:.2f} ms | {each / needed:.1f}x | "
+            f"{batch.compiling:.1f} s | {2 * rate / 1e9:.0f} | {1e3 * needed:.2f} ms | "
+            f"{each / needed:.1f}x | "
             + (f"{spams_seconds / each:.2f}x |" if spams_seconds else "- |"),
             flush=True,
         )
@@ -260,8 +267,8 @@ def main(
                 "SPAMS",
                 spams_lasso(bank[:1024], patches),
                 working_set=16,
-                rounds=5,
-                steps=50,
+                rounds=4,
+                steps=60,
             )
         if "large-lasso" in rows:
             lasso_row(
@@ -270,9 +277,10 @@ def main(
                 patches[:750],
                 "LassoLars",
                 lars_lasso(bank, patches[:750]),
-                working_set=32,
-                rounds=5,
-                steps=150,
+                working_set=24,
+                rounds=8,
+                parts=4,
+                steps=200,
             )
         if "nmf" in rows:
             factorisation(images)

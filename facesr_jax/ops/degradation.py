@@ -105,15 +105,10 @@ class Degradation:
         )
         return estimate + self.scale**2 * self.adjoint(weights)
 
-    @property
-    def noise_power(self) -> float:
-        """The variance of all that M does not explain in an input, for pixels in [0, 1]."""
-        inherent = _UNKNOWN_NOISE if self.kind == "unknown" else _ROUNDING_NOISE
-        return (self.noise**2 + inherent**2) / 255**2
-
     def doubt(self, residual: Float[Array, "*batch h w"]) -> Float[Array, "*batch 1 1"]:
         """Return the power of the input's noise over the power of the real error in `residual`."""
-        noise_power = self.noise_power
+        inherent = _UNKNOWN_NOISE if self.kind == "unknown" else _ROUNDING_NOISE
+        noise_power = (self.noise**2 + inherent**2) / 255**2
         observed = jnp.mean(residual**2, axis=(-2, -1), keepdims=True)
         # The floor keeps the ratio and its gradient finite when the residual vanishes.
         ratio = jnp.asarray(noise_power / (observed + 1e-3 * noise_power), residual.dtype)

@@ -14,15 +14,15 @@ from jaxtyping import Array, Bool, Float, Int
 from facesr_jax.chunks import chunk_size, map_chunks
 from facesr_jax.numerics import einsum, once
 from facesr_jax.ops.degradation import Degradation
-from facesr_jax.ops.patches import Grid, extract
+from facesr_jax.ops.descriptors import Descriptor
+from facesr_jax.ops.patches import Grid
 from facesr_jax.ops.tiling import Tiling
 from facesr_jax.solvers.neighbours import Index
 from facesr_jax.solvers.selection import group_winners, top_k
 
 # Added to the squared distance of a hidden face's patches. Finite, so that sums stay defined.
 HIDDEN_PENALTY = 1e9
-# How far apart, in input pixels, the pixels of an enlarged image are still correlated.
-_SMOOTHNESS = 0.8
+_MOST_TABLE_FLOATS = 2**26
 
 
 class Matches(NamedTuple):
@@ -68,6 +68,7 @@ class Bank:
         chex.assert_equal_shape([features, details], exception_type=ValueError)
         self.faces, self.grid, self.radius = len(features), grid, radius
         self._features = jnp.asarray(features)
+        self._descriptor = Descriptor(grid, degradation.scale, focus, dimensions)
         self._step, self._reach = degradation.scale, (radius or 0) * degradation.scale
 
         # A mirror image is the same face with its columns in another order.
@@ -77,14 +78,6 @@ class Bank:
         self._details = self._window(
             jnp.asarray(details), jnp.arange(height) - self._reach, jnp.arange(width) - self._reach
         )
-
-        emphasis = np.exp(-focus * np.linspace(-1, 1, len(grid.taps)) ** 2)
-        scales = np.sqrt(emphasis / emphasis.mean())
-        self._scales = np.outer(scales, scales).ravel().astype(features.dtype)
-        self._patterns = None
-        if 0 < dimensions < len(self._scales):
-            patterns = _smooth_patterns(grid.taps / degradation.scale, scales, dimensions)
-            self._patterns = (patterns * self._scales[:, None]).astype(features.dtype)
 
     @staticmethod
     def floats(grid: Grid, shape: tuple[int, int], faces: int, radius: int | None, k: int) -> int:
@@ -108,7 +101,7 @@ class Bank:
         memory. A bank with fewer than `k` candidates gives them all. With `groups`, a window's
         candidates are dealt into that many, and each offers only its nearest, which is faster.
         """
-        queries = self._patches(images)
+        queries = self._descriptor.of_images(images)
         if self.radius is None:
             return self._search_everywhere(queries, k, use, hidden)
         return self._search_nearby(queries, k, use, hidden, groups)
@@ -135,23 +128,6 @@ class Bank:
         views = jnp.take(self._views, columns, axis=1, mode="clip")
         return jnp.concatenate([jnp.take(strips, view, axis=2, mode="clip") for view in views])
 
-    def _patches(self, images: Float[Array, "batch H W"]) -> Float[Array, "batch R C d"]:
-        def describe(images: Array) -> Array:
-            windows = extract(images, self.grid)
-            return self._described(windows.reshape(*windows.shape[:3], -1), axis=-1)
-
-        return map_chunks(
-            describe,
-            images,
-            chunk_size(len(self._scales) * math.prod(images.shape[1:]) // self.grid.stride**2 + 1),
-        )
-
-    def _described(self, pixels: Array, axis: int) -> Array:
-        """Return the features of windows whose taps lie on the first or the last axis."""
-        if self._patterns is None:
-            return pixels * (self._scales if axis else self._scales[:, None])
-        return einsum("td,...t->...d" if axis else "td,tn->dn", self._patterns, pixels)
-
     def _barred(self, matches: Matches, hidden: Array | None) -> Array:
         owners = self.owners(matches)
         return jnp.zeros_like(owners, bool) if hidden is None else hidden[owners]
@@ -159,7 +135,7 @@ class Bank:
     def _search_everywhere(self, queries: Array, k: int, use: Use, hidden: Array | None) -> Any:
         _, rows, columns, width = queries.shape
         images = self._window(self._features, *map(jnp.arange, self._features.shape[1:]))
-        bank = self._patches(images).reshape(-1, width)
+        bank = self._descriptor.of_images(images).reshape(-1, width)
         index = Index.of(bank)
 
         def search(face: tuple[Array, Array | None]) -> Any:
@@ -182,7 +158,9 @@ class Bank:
         batch, rows, columns, width = queries.shape
         images, moves = len(self._details), np.arange(0, 2 * self._reach + 1, self._step)
         count = len(moves) ** 2 * images
-        most = max(3 * len(moves), math.isqrt(chunk_size(images * width)))
+        # Three windows a side share most of their places, which is worth outgrowing the cache.
+        shared = min(3 * len(moves), math.isqrt(_MOST_TABLE_FLOATS // (images * width)))
+        most = max(len(moves), shared, math.isqrt(chunk_size(images * width)))
         tiling = Tiling((rows, columns), self.grid.stride, moves, most)
 
         def at_node(table: Array, corner: Array, slots: Array, patches: Array) -> Any:
@@ -214,11 +192,10 @@ class Bank:
 
         def describe(reads: Array) -> Array:
             windows = jnp.take(pixels, reads.T, axis=0, mode="clip")
-            features = self._described(windows.reshape(len(windows), -1), axis=0)
+            features = self._descriptor.of_columns(windows.reshape(len(windows), -1))
             lengths = einsum("d,dn->n", jnp.ones_like(features[:, 0]), features**2)
-            return jnp.vstack([features, lengths, jnp.ones_like(lengths)]).T.reshape(
-                *windows.shape[1:], -1
-            )
+            rows = jnp.vstack([features, jax.lax.stop_gradient(lengths), jnp.ones_like(lengths)]).T
+            return rows.reshape(*windows.shape[1:], -1)
 
         places = jnp.asarray(reads.reshape(-1, len(taps) ** 2), jnp.int32)
         return map_chunks(describe, places, chunk_size(16 * pixels.shape[1] * len(taps) ** 2))
@@ -231,20 +208,11 @@ def _nearest_rows(
     table, queries = jax.lax.stop_gradient((table, queries))
     # With the lengths among the columns, one product gives the whole squared distance.
     lengths = jnp.sum(queries**2, axis=1, keepdims=True)
-    scores = einsum(
-        "nd,bd->nb", table, jnp.hstack([2 * queries, -jnp.ones_like(lengths), -lengths])
-    )
+    extended = jnp.hstack([2 * queries, -jnp.ones_like(lengths), -lengths])
+    scores = einsum("nd,bd->nb", table, extended)
     if hidden is not None:
         scores = scores.reshape(-1, *hidden.T.shape) - HIDDEN_PENALTY * hidden.T
     best, rows = group_winners(scores.reshape(len(table), -1), min(groups, len(table)))
     if k >= len(rows):
         return rows.T
     return jnp.take_along_axis(rows.T, top_k(best.T, k), axis=1, mode="clip")
-
-
-def _smooth_patterns(taps: np.ndarray, scales: np.ndarray, count: int) -> np.ndarray:
-    """Return the principal axes of weighted windows of a smooth random image."""
-    correlation = np.exp(-0.5 * ((taps[:, None] - taps) / _SMOOTHNESS) ** 2)
-    powers, axes = np.linalg.eigh(scales[:, None] * correlation * scales)
-    down, across = np.divmod(np.argsort(-np.kron(powers, powers), kind="stable")[:count], len(taps))
-    return (axes[:, None, down] * axes[:, across]).reshape(-1, count)

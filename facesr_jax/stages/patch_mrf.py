@@ -154,8 +154,13 @@ class PatchMRF(Voter):
     ) -> Float[Array, "batch R C people"]:
         """Count whose patches the readout used (Huang, Section 3)."""
         notes = self.apply(arrays, degradation, low, estimate, hidden)[1]
-        votes = jnp.sum(notes["weights"][..., None] * members[notes["sources"]], axis=-2)
-        return votes / (votes.shape[1] * votes.shape[2])
+        batch, rows, columns, k = notes["sources"].shape
+        votes = map_chunks(
+            lambda nodes: einsum("nk,nkp->np", nodes[0], members[nodes[1]]),
+            (notes["weights"].reshape(-1, k), notes["sources"].reshape(-1, k)),
+            chunk_size(k * members.shape[1]),
+        )
+        return votes.reshape(batch, rows, columns, -1) / (rows * columns)
 
     def _mid_band(self, degradation: Degradation, estimate: High) -> tuple[High, High]:
         cutoff = self.cutoff * degradation.scale

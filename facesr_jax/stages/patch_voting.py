@@ -1,5 +1,7 @@
 """Recognition by weighted votes of patches of several sizes."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -87,14 +89,15 @@ class PatchVoting(Voter):
         probes, gallery = self._evenly_lit(self._frame(low)), self._evenly_lit(arrays["faces"])
         visible = jnp.ones((len(low), len(gallery))) if hidden is None else 1.0 - hidden
         counts = jnp.maximum(einsum("bf,fp->bp", visible, members), 1)
-        votes, weights = [], []
+        # The distances of a few dozen gallery faces stay in cache.
+        votes, weights, at_once = [], [], chunk_size(12 * gallery[0].size)
         for level in range(1, self.sizes + 1):
             side = max(level * self.patch, self.stride)
             spacing = max(side // 7, 2)
             grid = Grid(self.stride, self.stride, (side - self.stride + 1) // 2, spacing)
-            distances = self._distances(probes, gallery, grid)
+            distances = map_chunks(partial(self._distances, probes, grid), gallery, at_once)
             likeness = ((distances + 0.02) / self.abstention) ** -self.sharpness
-            likeness = einsum("brcf,fp->brcp", likeness * visible[:, None, None], members)
+            likeness = einsum("fbrc,fp->brcp", likeness * visible.T[..., None, None], members)
             likeness /= counts[:, None, None]
             votes.append(likeness / (likeness.sum(axis=-1, keepdims=True) + 1))
             weights.append(self._telling(gallery, members, grid))
@@ -110,7 +113,7 @@ class PatchVoting(Voter):
         logarithm = jnp.log(0.1 + jax.nn.softplus(50 * faces) / 50)
         return normalised_band(logarithm, cutoff=self.cutoff, floor=self.contrast_floor)[0]
 
-    def _distances(self, probes: Array, gallery: Array, grid: Grid) -> Float[Array, "b R C faces"]:
+    def _distances(self, probes: Array, grid: Grid, gallery: Array) -> Float[Array, "faces b R C"]:
         """Return each patch's least distance to each gallery face, mirrored or not."""
         queries = extract(probes, grid)
         batch, rows, columns = queries.shape[:3]
@@ -144,7 +147,7 @@ class PatchVoting(Voter):
         corners = jnp.asarray(flat_offsets(np.arange(rows), np.arange(columns), line) * grid.stride)
         size = chunk_size(len(padded) * len(moves) * (batch + len(reads)))
         distances = map_chunks(jax.vmap(at), (corners, queries.swapaxes(0, 1)), size)
-        return distances.swapaxes(0, 1).reshape(batch, rows, columns, -1)
+        return distances.T.reshape(-1, batch, rows, columns)
 
     def _telling(self, gallery: Array, members: Array, grid: Grid) -> Float[Array, "R C"]:
         """Return how much each position differs between people, against within one person.

@@ -11,6 +11,7 @@ import pytest
 
 import facesr_jax as fs
 from facesr_jax.io.models import fingerprint
+from facesr_jax.pipeline import run_stages
 from facesr_jax.settings import setting_kinds
 from tests.support import SHAPE, SMALL, model, probes
 
@@ -94,6 +95,15 @@ def test_it_lowers_for_accelerators_with_any_batch_size(name):
     exported = fs.export(model(name), platforms=["tpu", "cuda"])
     assert str(exported.out_avals[0].shape) == f"(batch, {SHAPE[0]}, {SHAPE[1]})"
     assert "callback" not in exported.mlir_module()
+
+
+@pytest.mark.parametrize("name", ["huang", "mrf", "local", "sparse"])
+def test_the_program_for_accelerators_gives_the_same_pictures(name, monkeypatch):
+    fitted, low = model(name), probes()[1]
+    expected = fs.hallucinate(fitted, low)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    made = jax.jit(lambda *inputs: run_stages(*inputs)[0][-1])(fitted, low)
+    np.testing.assert_allclose(made, expected, atol=1e-3)
 
 
 @pytest.mark.parametrize("name", ["local", "sparse"])
