@@ -277,10 +277,10 @@ def main(
                 patches[:750],
                 "LassoLars",
                 lars_lasso(bank, patches[:750]),
-                working_set=24,
-                rounds=8,
-                parts=4,
-                steps=200,
+                working_set=20,
+                rounds=10,
+                parts=6,
+                steps=180,
             )
         if "nmf" in rows:
             factorisation(images)
