@@ -94,18 +94,15 @@ def _best_rows(queries: Array, table: Array, offsets: Array, k: int) -> tuple[Ar
     """
     blocks = -(-len(table) // _BLOCK)
     tiles = -(-blocks // chunk_size(_BLOCK * max(len(queries), 4 * table.shape[1])))
-    width = -(-blocks // tiles // 8) * 8
+    width = -(-blocks // (8 * tiles)) * 8  # whole vectors
     places = jnp.arange(width * _BLOCK, dtype=jnp.int32).reshape(width, _BLOCK)
     extended = jnp.hstack([queries, -jnp.ones_like(queries[:, :1])])
 
     def block_maxima(start: Array) -> Array:
         rows = start + places.T.ravel()
-        tile = jnp.hstack(
-            [
-                jnp.take(table, rows, axis=0, mode="clip"),
-                jnp.take(offsets, rows, fill_value=1e30)[:, None],
-            ]
-        )
+        # With the offsets as a column, the product and the maximum fuse.
+        column = jnp.take(offsets, rows, fill_value=1e30)[:, None]
+        tile = jnp.hstack([jnp.take(table, rows, axis=0, mode="clip"), column])
         return einsum("qd,nd->qn", extended, tile).reshape(len(queries), _BLOCK, width).max(axis=1)
 
     maxima = jax.lax.map(block_maxima, places.size * jnp.arange(tiles, dtype=jnp.int32))

@@ -36,31 +36,36 @@ def top_k(scores: Float[Array, "*batch n"], k: int) -> Int[Array, "*batch k"]:
 def group_winners(
     scores: Float[Array, "n columns"], groups: int, key: Callable[[Array], Array] = jnp.asarray
 ) -> tuple[Array, Array]:
-    """Deal the rows evenly into groups, and return each group's best score and row in each column.
+    """Return the best score and its row in each column, for each group of every `groups`-th row.
 
     It is a stand-in for `top_k` that sorts nothing. Each score's last few bits are overwritten
     with its place in the group, so one vectorised maximum finds both; near ties go either way.
     Scores pass through `key` as they are read.
     """
     count, columns = scores.shape
-    integer = jnp.dtype(f"int{8 * scores.dtype.itemsize}")
-    # The first round takes a number that divides the rows, so that it needs no padded copy.
-    fan = max(n for n in range(1, min(count // groups, _LONGEST_WRITTEN_OUT) + 1) if count % n == 0)
-    left = count // fan
-    depth = -(-left // groups)
-    mask = 2 ** (fan * depth - 1).bit_length() - 1
+    integer, width = jnp.dtype(f"int{8 * scores.dtype.itemsize}"), groups * columns
+    places, mask = count // groups, 2 ** ((count - 1) // groups).bit_length() - 1
+    # A first round takes what divides evenly, so only the few rows left over need padding.
+    depth = -(-places // _LONGEST_WRITTEN_OUT)
+    even = places // depth * depth
 
-    def first_round(parts: Array) -> Array:
-        tagged = ((key(parts[n]).view(integer) & ~mask) | n for n in range(fan))
-        return greatest(bits.view(scores.dtype) for bits in tagged)
+    def tagged(flat: Array, first: int) -> Array:
+        bits = flat.reshape(-1, width).view(integer)
+        tags = jnp.arange(first, first + len(bits), dtype=integer)[:, None]
+        return ((bits & ~mask) | tags).view(scores.dtype)
 
-    def second_round(best: Array) -> Array:
-        spare = (0, (depth * groups - left) * columns)
-        bits = jnp.pad(best, spare, constant_values=-(2.0**100)).reshape(depth, -1).view(integer)
-        tagged = (bits + fan * jnp.arange(depth, dtype=integer)[:, None]).view(scores.dtype)
-        return greatest(tagged) if depth <= _LONGEST_WRITTEN_OUT else tagged.max(axis=0)
+    def first_round(flat: Array) -> Array:
+        starts = range(0, even, depth)
+        return greatest(tagged(key(flat[n * width : (n + depth) * width]), n) for n in starts)
 
-    best = once(first_round, scores.reshape(fan, -1))
-    best = (once(second_round, best) if depth > 1 else best).reshape(groups, columns)
-    level, part = jnp.divmod((best.view(integer) & mask).astype(jnp.int32), fan)
-    return best, part * left + level * groups + jnp.arange(groups, dtype=jnp.int32)[:, None]
+    def second_round(best: Array, left_over: Array) -> Array:
+        padded = jnp.pad(key(left_over), (0, -len(left_over) % width), constant_values=-(2.0**100))
+        best = jnp.concatenate([best, tagged(padded, even)])
+        return greatest(best) if len(best) <= _LONGEST_WRITTEN_OUT else best.max(axis=0)
+
+    best = once(first_round, scores.ravel())
+    if count > even * groups or depth > 1:
+        best = once(second_round, best, scores[even * groups :].ravel())
+    best = best.reshape(groups, columns)
+    place = (best.view(integer) & mask).astype(jnp.int32)
+    return best, place * groups + jnp.arange(groups, dtype=jnp.int32)[:, None]

@@ -1,6 +1,5 @@
 """The Lasso over dictionaries of any size, by FISTA on a small working set of atoms."""
 
-from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -10,12 +9,11 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from facesr_jax.chunks import chunk_size, map_chunks
 from facesr_jax.numerics import einsum, once, total, weighted_sum
+from facesr_jax.solvers.entrants import LEAST_TILE, deal, violators
 from facesr_jax.solvers.implicit import on_active_set
 from facesr_jax.solvers.proximal import fista, soft_threshold
-from facesr_jax.solvers.selection import group_winners
 
 _MOST_ATOMS_FOR_GRAM = 2048
-_GROUPS = 32
 
 
 class SparseCodes(NamedTuple):
@@ -63,16 +61,15 @@ def lasso(
     conditions most, and runs `steps` of FISTA. It stops after `rounds`, or once no violation
     exceeds `tolerance`. Gradients come from the active set, in constant memory.
 
-    With `parts`, a large dictionary is cut into that many, and each round looks through the next
-    one only. The same number of products then buys more rounds.
+    With `parts`, the dictionary is cut into that many (at most `rounds`), and each round looks
+    through the next one only. For a large one, the same products then buy more rounds.
     """
     if parts < 1:
         raise ValueError(f"parts must be at least 1, not {parts}")
-    size = min(working_set, len(dictionary))
+    size, parts = min(working_set, len(dictionary)), min(parts, max(rounds, 1))
     sparsity, ridge = jnp.asarray(sparsity, signals.dtype), jnp.asarray(ridge, signals.dtype)
-    is_small = weights is None and len(dictionary) <= _MOST_ATOMS_FOR_GRAM
     cached = None
-    if is_small:
+    if weights is None and len(dictionary) <= _MOST_ATOMS_FOR_GRAM:
         cached = einsum("id,jd->ij", dictionary, dictionary)
         cached += ridge * jnp.eye(len(cached), dtype=cached.dtype)
 
@@ -86,7 +83,7 @@ def lasso(
     return map_chunks(
         solve,
         (signals, weights),
-        chunk_size(max(size**2, size * signals.shape[1] // 4, _GROUPS**2), least=128),
+        chunk_size(max(size**2, size * signals.shape[1] // 4, LEAST_TILE), least=128),
     )
 
 
@@ -165,11 +162,9 @@ class _Problem(NamedTuple):
         if self.weights is not None:
             residual *= self.weights**2
         used = values != 0
-        in_use = jnp.where(used, atoms, -1)
-        strengths, winners = _violators(
-            self.dictionary, residual, in_use, state.done % parts, parts
-        )
-        strength, entrant = once(_deal, strengths, winners, ~used)
+        in_use, part = jnp.where(used, atoms, -1), state.done % parts
+        strengths, winners = violators(self.dictionary, residual, in_use, part, parts)
+        strength, entrant = once(deal, strengths, winners, ~used)
 
         atoms = jnp.where(used, atoms, entrant)
         slope = einsum("skd,sd->sk", _rows(self.dictionary, atoms.T), residual).T
@@ -180,68 +175,12 @@ class _Problem(NamedTuple):
         return _Round(atoms, slope, free, worst / (self.sparsity + 1e-12))
 
 
-def _violators(
-    dictionary: Array, residual: Array, in_use: Int[Array, "k signals"], part: Array, parts: int
-) -> tuple[Float[Array, "groups signals"], Int[Array, "groups signals"]]:
-    """Return the unused atom that correlates most with each residual, in each of some groups.
-
-    Atoms are taken a tile at a time, so that their correlations stay in cache. An atom's group
-    and part do not depend on the tiles, or answers would depend on the size of the batch.
-    """
-    count, columns, signals = len(dictionary), residual.T, jnp.arange(len(residual))
-    groups = min(max(len(in_use), _GROUPS), count)
-    span, unit = -(-count // (parts * groups)) * groups, groups * _GROUPS
-    tiles = -(-span // (max(chunk_size(len(residual)) // unit, 1) * unit))
-    tile = span if span < unit else -(-span // (tiles * unit)) * unit
-
-    def with_tile(number: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
-        start = part * span + number * tile
-        rows = start + jnp.arange(tile, dtype=jnp.int32)
-        rows = jnp.where(rows < (part + 1) * span, rows, count)
-        pull = einsum("nd,ds->ns", jnp.take(dictionary, rows, axis=0, fill_value=0), columns)
-        pull = pull.at[jnp.where(in_use >= start, in_use - start, tile), signals].set(
-            0, mode="drop"
-        )
-        strengths, winners = group_winners(pull, groups, key=jnp.abs)
-        found = strengths, jnp.minimum(start + winners, count - 1)
-        return jax.tree.map(partial(jnp.where, strengths > best[0]), found, best)
-
-    zeros = jnp.zeros((groups, len(residual)), residual.dtype)
-    return jax.lax.fori_loop(jnp.int32(0), tiles, with_tile, (zeros, zeros.astype(jnp.int32)))
-
-
 def _rows(table: Array, indices: ArrayLike) -> Array:
     return jnp.take(table, indices, axis=0, mode="clip")
 
 
 def _combine(dictionary: Array, atoms: Array, values: Float[Array, "k signals"]) -> Array:
     return weighted_sum(lambda x: _rows(dictionary, x), values, atoms)
-
-
-def _deal(
-    strengths: Float[Array, "groups signals"], atoms: Array, vacant: Bool[Array, "k signals"]
-) -> tuple[Array, Array]:
-    """Return a strength and an atom for each place, the n-th vacancy getting the n-th strongest.
-
-    Ranks come from counting, which vectorises across signals where a sort does not.
-    """
-    groups, places = (jnp.arange(len(x))[:, None] for x in (strengths, vacant))
-
-    def counts() -> tuple[Array, Array]:
-        ahead = (
-            jnp.where(n < groups, x >= strengths, x > strengths) for n, x in enumerate(strengths)
-        )
-        earlier = (is_vacant & (n < places) for n, is_vacant in enumerate(vacant))
-        return total(x.astype(jnp.int32) for x in ahead), total(
-            x.astype(jnp.int32) for x in earlier
-        )
-
-    ranks, turns = once(counts)
-
-    def dealt(values: Array) -> Array:
-        return total(jnp.where(r == turns, v, 0) for r, v in zip(ranks, values, strict=True))
-
-    return dealt(strengths), dealt(atoms)
 
 
 def _descend(

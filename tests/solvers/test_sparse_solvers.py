@@ -52,6 +52,12 @@ def test_an_unfinished_answer_does_not_depend_on_the_batch(parts, random, monkey
     np.testing.assert_allclose(solve(signals)[:2], solve(signals[:2]), atol=1e-4)
 
 
+def test_every_atom_is_seen_even_with_fewer_rounds_than_parts(random):
+    dictionary = problem(random, 200)[0]
+    codes = lasso(dictionary, dictionary[-1:], 0.1, rounds=1, parts=4, steps=500)
+    assert codes.dense(200)[0, -1] == pytest.approx(0.9, abs=1e-3)
+
+
 def test_elastic_net_agrees_with_scikit_learn(random):
     dictionary, signals = problem(random, 60)
     oracle = ElasticNet(
