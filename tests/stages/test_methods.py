@@ -73,7 +73,8 @@ def test_local_weights_solve_the_constrained_regression(random):
     distance = (offsets**2).sum(axis=1)
     system = offsets @ offsets.T + 0.7 * np.diag(distance**2) / distance.mean()
     expected = np.linalg.solve(system, np.ones(20))
-    weights = fs.LocalRegression(locality=0.7)._weights(jnp.asarray(offsets), jnp.zeros(20))[0]
+    stage = fs.LocalRegression(locality=0.7)
+    (weights,), _ = stage._weights(jnp.asarray(offsets)[None], jnp.zeros((1, 20)))
     np.testing.assert_allclose(weights, expected / expected.sum(), atol=1e-4)
 
 
