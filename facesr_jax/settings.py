@@ -36,7 +36,21 @@ def traced(default: float, *, least: float = 0, most: float = math.inf) -> float
 @dataclass_transform(frozen_default=True)
 def pytree(cls: type[T]) -> type[T]:
     """Make a class a frozen dataclass whose traced fields are its pytree leaves."""
-    return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True)(cls))
+    made: Any = dataclasses.dataclass(frozen=True)(cls)
+    fields = dataclasses.fields(made)
+    statics = [field.name for field in fields if field.metadata.get("static")]
+    leaves = [field.name for field in fields if field.name not in statics]
+
+    def flatten(node: Any) -> tuple[list[Any], Any]:
+        # `register_dataclass` compares fields alone, so jit would mix up classes that share them.
+        structure = (made, *(getattr(node, name) for name in statics))
+        return [(jax.tree_util.GetAttrKey(name), getattr(node, name)) for name in leaves], structure
+
+    def unflatten(structure: Any, children: Iterable[Any]) -> Any:
+        return made(**dict(zip(statics + leaves, (*structure[1:], *children), strict=True)))
+
+    jax.tree_util.register_pytree_with_keys(made, flatten, unflatten)
+    return made
 
 
 def setting_kinds(settings: Any) -> dict[str, str]:

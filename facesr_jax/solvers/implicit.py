@@ -1,5 +1,7 @@
 """Gradients of a sparse solution from its optimality conditions, not from the solver's steps."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
@@ -43,4 +45,36 @@ def _tangent(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[A
         return einsum("...ij,...j->...i", inverse, right)
 
     rough = solve(scale * pull)
+    return solution, scale * (rough + damping * solve(rough))
+
+
+@jax.custom_jvp
+def on_active_columns(
+    solution: Float[Array, " n"], pull: Array, atoms: Float[Array, "n d"], weights: Array, ridge: Array
+) -> Float[Array, " n"]:
+    """Return `solution`, with the gradient that keeps `pull` at zero wherever it is not zero.
+
+    It is `on_active_set` for the Gram matrix of `atoms * weights` plus a ridge, never formed.
+    """
+    return solution
+
+
+@on_active_columns.defjvp
+def _columns_tangent(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    solution, _, atoms, weights, ridge = primals
+    scale = (solution != 0) * jax.lax.rsqrt(einsum("nd,d->n", atoms**2, weights**2) + ridge + 1e-20)
+    precision = jnp.finfo(solution.dtype).eps
+    damping = precision ** (2 / 3)
+
+    def damped(x: Array) -> Array:
+        image = weights**2 * einsum("n,nd->d", scale * x, atoms)
+        return scale * (einsum("nd,d->n", atoms, image) + ridge * scale * x) + damping * x
+
+    def conjugate_gradients(product: Callable[[Array], Array], right: Array) -> Array:
+        return jax.scipy.sparse.linalg.cg(product, right, tol=10 * precision)[0]
+
+    def solve(right: Array) -> Array:
+        return jax.lax.custom_linear_solve(damped, right, conjugate_gradients, symmetric=True)
+
+    rough = solve(scale * tangents[1])
     return solution, scale * (rough + damping * solve(rough))

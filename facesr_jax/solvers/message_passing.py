@@ -11,6 +11,9 @@ from facesr_jax.numerics import greatest, once, total
 
 Rule = Literal["max-product", "sum-product"]
 
+# A finite stand-in for log 0 keeps sums and gradients defined. Damping passes on only a share.
+_LOG_ZERO, _IMPOSSIBLE = -1e30, -1e20
+
 
 class _Ways(NamedTuple):
     """Something for each way that messages travel, kept at each edge's left or upper node."""
@@ -32,6 +35,8 @@ def belief_propagation(
 ) -> tuple[Float[Array, "R C k"], Float[Array, " iterations"]]:
     """Return normalised log beliefs, and each iteration's largest change in a message.
 
+    A potential may be zero. A state that this rules out has a log belief of -inf.
+
     Args:
         evidence: log φ of each node's states.
         across: log ψ between a node's state (third axis) and its right neighbour's (fourth).
@@ -40,6 +45,7 @@ def belief_propagation(
         rule: Max-marginals or marginals.
         damping: Share of the old message that each update keeps.
     """
+    evidence, across, down = (jnp.maximum(x, _LOG_ZERO) for x in (evidence, across, down))
     # With columns on the last axis, every operation runs along vectors, and a row's states stay in
     # cache. Edges past the border get ψ = 1, which sends a flat message.
     unary = (evidence - jax.lax.stop_gradient(evidence).max(axis=2, keepdims=True)).swapaxes(1, 2)
@@ -47,18 +53,20 @@ def belief_propagation(
     down = jnp.pad(down, ((0, 1), (0, 0), (0, 0), (0, 0))).transpose(0, 2, 3, 1)
     tables, sender_axes = _Ways(across, across, down, down), _Ways(1, 2, 1, 2)
 
-    def gathered(messages: _Ways) -> Array:
-        arriving = _moved(messages.right, 0, 1) + _moved(messages.down, 1, 0)
-        return unary + arriving + messages.left + messages.up
+    def incoming(messages: _Ways) -> tuple[Array, Array, Array, Array]:
+        """Return what each node hears from its left, right, upper and lower neighbour."""
+        return _moved(messages.right, 0, 1), messages.left, _moved(messages.down, 1, 0), messages.up
 
     def outgoing(messages: _Ways) -> _Ways:
         """Return what each sender knows, apart from what its receiver told it."""
-        known = gathered(messages)
+        left, right, above, below = incoming(messages)
+        # Adding three, unlike subtracting the fourth, loses nothing beside a huge potential.
+        vertical, horizontal = unary + above + below, unary + left + right
         return _Ways(
-            known - messages.left,
-            _moved(known, 0, -1) - messages.right,
-            known - messages.up,
-            _moved(known, -1, 0) - messages.down,
+            vertical + left,
+            _moved(vertical + right, 0, -1),
+            horizontal + above,
+            _moved(horizontal + below, -1, 0),
         )
 
     def update(messages: _Ways, _: None) -> tuple[_Ways, Array]:
@@ -66,12 +74,19 @@ def belief_propagation(
         updated = jax.tree.map(
             lambda old, new: damping * old + (1 - damping) * new, messages, fresh
         )
-        # A message means the same with a constant added, so only its range can change.
-        change = jnp.ptp(jnp.stack(updated) - jnp.stack(messages), axis=2).max()
-        return updated, jax.lax.stop_gradient(change)
+        return updated, _largest_change(*jax.lax.stop_gradient((messages, updated)))
 
     messages, changes = jax.lax.scan(update, _Ways(*[jnp.zeros_like(unary)] * 4), length=iterations)
-    return jax.nn.log_softmax(gathered(messages).swapaxes(1, 2)), changes
+    beliefs = total([unary, *incoming(messages)]).swapaxes(1, 2)
+    ruled_out = (beliefs <= _IMPOSSIBLE) | (evidence <= _IMPOSSIBLE)
+    return jnp.where(ruled_out, -jnp.inf, jax.nn.log_softmax(beliefs)), changes
+
+
+def _largest_change(old: _Ways, new: _Ways) -> Array:
+    """A message means the same with a constant added, so only its range can change."""
+    steps, is_possible = jnp.stack(new) - jnp.stack(old), jnp.stack(new) > _IMPOSSIBLE
+    highest, lowest = (jnp.max(x, 2, where=is_possible, initial=_LOG_ZERO) for x in (steps, -steps))
+    return jnp.max(highest + lowest, initial=0)
 
 
 def _message(
@@ -84,7 +99,8 @@ def _message(
     if rule == "sum-product":
         peak = jax.lax.stop_gradient(peak)
         peak += jnp.log(total(jnp.exp(term - peak) for term in terms))
-    return peak - jax.lax.stop_gradient(greatest(states))  # keeps messages small
+    message = peak - jax.lax.stop_gradient(greatest(states))  # keeps messages small
+    return greatest([message, jnp.full_like(message, _LOG_ZERO)])
 
 
 def _moved(x: Float[Array, "R k C"], down: int, right: int) -> Float[Array, "R k C"]:

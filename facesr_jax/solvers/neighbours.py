@@ -1,5 +1,6 @@
 """Exact nearest neighbours, in bounded memory and mostly without comparing whole rows."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -15,6 +16,7 @@ _SAMPLED_ROWS = 2048
 _BLOCK = 32
 _MOST_QUERIES = 1024
 _DOUBTS_AT_ONCE = 64
+_MOST_PENALTY = 1e30
 
 
 def nearest(
@@ -31,11 +33,14 @@ def nearest(
 class Index(NamedTuple):
     """A bank, and a sketch of each row: its leading principal components and the rest's length.
 
-    Two sketches never have a smaller product than their rows. So the sketches pick a shortlist,
-    and once its k-th best row beats the last sketch on it, no other row can be nearer.
+    Two sketches are never further apart than their rows. So the sketches pick a shortlist, and
+    once its k-th nearest row is nearer than the last sketch on it, no other row can be nearer.
+    Where that fails whole rows pick one, and where even their products round too coarsely, every
+    difference is taken. Products are about the bank's mean, where they round least.
     """
 
     rows: Float[Array, "n d"]
+    centre: Float[Array, " d"]
     squares: Float[Array, " n"]
     axes: Float[Array, "axes d"]
     sketches: Float[Array, "n axes+1"]
@@ -43,51 +48,104 @@ class Index(NamedTuple):
     @staticmethod
     def of(bank: Float[Array, "n d"]) -> "Index":
         """Return the index of a bank, for any number of searches."""
-        rows = jax.lax.stop_gradient(jnp.asarray(bank))
-        axes = _principal_axes(rows[:: -(-len(rows) // _SAMPLED_ROWS)])
-        squares = einsum("nd,nd->n", rows, rows)
-        return Index(rows, squares, axes, _sketch(rows, squares, axes))
+        rows = jax.lax.stop_gradient(jnp.asarray(bank, jnp.result_type(bank, jnp.float32)))
+        if rows.ndim != 2 or not rows.size:
+            raise ValueError(f"the bank must have the shape [rows, width], not {rows.shape}")
+        sample = rows[:: -(-len(rows) // _SAMPLED_ROWS)]
+        centre = sample.mean(axis=0)
+        axes = _principal_axes(sample - centre)
+        squares, sketches = map_chunks(
+            lambda some: _sketch(some - centre, axes), rows, chunk_size(4 * rows.shape[1])
+        )
+        return Index(rows, centre, squares, axes, sketches)
 
     def nearest(
         self, queries: Float[Array, "q d"], k: int, penalty: Float[Array, " n"] | None = None
     ) -> Int[Array, "q k"]:
         """Return each query's `k` nearest rows, nearest first."""
-        queries = jax.lax.stop_gradient(jnp.asarray(queries))
-        offsets = jax.lax.stop_gradient(0.5 * (self.squares + (0 if penalty is None else penalty)))
-        listed = 2 * k + 4
+        count, width = self.rows.shape
+        if not 1 <= k <= count:
+            raise ValueError(f"k must be from 1 to the bank's {count} rows, not {k}")
+        queries = jax.lax.stop_gradient(jnp.asarray(queries, self.rows.dtype))
+        if queries.shape[1:] != (width,):
+            raise ValueError(f"queries must have the shape [n, {width}], not {queries.shape}")
+        extra = jnp.zeros_like(self.squares) + (0 if penalty is None else penalty)
+        extra = jax.lax.stop_gradient(extra.clip(-_MOST_PENALTY, _MOST_PENALTY))
+        search = _Search(self, (extra - extra.min()).astype(self.rows.dtype), k)
+        ways = [search.by_sketches] * (width > 2 * _AXES) + [search.by_products]
+        ways = ways * (count > search.listed * _BLOCK) + [search.by_differences]
 
-        def search(queries: Array) -> Array:
-            if self.rows.shape[1] <= 2 * _AXES or len(self.rows) <= listed * _BLOCK:
-                return _best_rows(queries, self.rows, offsets, k)[1]
-            return self._settle(queries, offsets, *self._shortlist(queries, offsets, k, listed))
+        def answer(queries: Array) -> Array:
+            found, doubtful = ways[0](queries)
+            for way in ways[1:]:
+                found, doubtful = _settle(way, queries, found, doubtful)
+            return found
 
-        return map_chunks(search, queries, _MOST_QUERIES)
+        return map_chunks(answer, queries, _MOST_QUERIES)
 
-    def _shortlist(
-        self, queries: Array, offsets: Array, k: int, listed: int
+
+class _Search(NamedTuple):
+    """Ways to find the nearest rows. Each also says which queries it may have got wrong."""
+
+    bank: Index
+    penalty: Float[Array, " n"]
+    k: int
+
+    @property
+    def listed(self) -> int:
+        return 2 * self.k + 4
+
+    def by_sketches(self, queries: Array) -> tuple[Array, Array]:
+        squares, sketches = _sketch(queries - self.bank.centre, self.bank.axes)
+        return self._by_shortlist(queries, squares, sketches, self.bank.sketches, 0)
+
+    def by_products(self, queries: Array) -> tuple[Array, Array]:
+        centred = queries - self.bank.centre
+        squares = einsum("qd,qd->q", centred, centred)
+        return self._by_shortlist(queries, squares, centred, self.bank.rows, self.bank.centre)
+
+    def by_differences(self, queries: Array) -> tuple[Array, Array]:
+        def best(query: Array) -> Array:
+            return top_k(-jnp.sum((self.bank.rows - query) ** 2, axis=1) - self.penalty, self.k)
+
+        found = map_chunks(jax.vmap(best), queries, chunk_size(self.bank.rows.size))
+        return found.astype(jnp.int32), jnp.zeros(len(queries), bool)
+
+    def _by_shortlist(
+        self, queries: Array, squares: Array, keys: Array, table: Array, centre: Array | int
     ) -> tuple[Array, Array]:
-        """Return the best of the rows with the best sketches, and which queries that may fail."""
-        squares = einsum("qd,qd->q", queries, queries)
-        sketches = _sketch(queries, squares, self.axes)
-        bounds, rows = _best_rows(sketches, self.sketches, offsets, listed)
-        scores, found = _best_among(queries, self.rows, offsets, rows, k)
-        return found, scores[:, -1] < bounds[:, -1] - _rounding(squares)
+        offsets = 0.5 * (self.bank.squares + self.penalty)
+        scores, rows = _best_rows(keys, table, centre, offsets, self.listed)
 
-    def _settle(self, queries: Array, offsets: Array, found: Array, doubtful: Array) -> Array:
-        """Compare the doubtful queries with every whole row."""
-        size = min(_DOUBTS_AT_ONCE, len(queries))
+        def best(query: Array, rows: Array) -> tuple[Array, Array]:
+            apart = jnp.take(self.bank.rows, rows, axis=0, mode="clip") - query
+            distances = einsum("nd,nd->n", apart, apart) + self.penalty[rows]
+            order = top_k(-distances, self.k)
+            return distances[order[-1]], rows[order].astype(jnp.int32)
 
-        def settle_some(state: tuple[Array, Array]) -> tuple[Array, Array]:
-            found, doubtful = state
-            some = jnp.nonzero(doubtful, size=size, fill_value=doubtful.argmax())[0]
-            exact = _best_rows(queries[some], self.rows, offsets, found.shape[1])[1]
-            return found.at[some].set(exact), doubtful.at[some].set(False)
-
-        return jax.lax.while_loop(lambda state: state[1].any(), settle_some, (found, doubtful))[0]
+        size = chunk_size(self.listed * queries.shape[1])
+        furthest, found = map_chunks(lambda part: jax.vmap(best)(*part), (queries, rows), size)
+        nearest_unlisted = squares - 2 * scores[:, -1] - 4 * _rounding(squares + furthest)
+        return found, furthest > jnp.maximum(nearest_unlisted, 0)
 
 
-def _best_rows(queries: Array, table: Array, offsets: Array, k: int) -> tuple[Array, Array]:
-    """Return the `k` largest of query · row - offset for each query, and their rows.
+def _settle(
+    way: Callable[[Array], tuple[Array, Array]], queries: Array, found: Array, doubtful: Array
+) -> tuple[Array, Array]:
+    """Search again for the doubtful queries alone, and say which are doubtful still."""
+    size = min(_DOUBTS_AT_ONCE, len(queries))
+
+    def settle_some(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        found, doubtful, waiting = state
+        some = jnp.nonzero(waiting, size=size, fill_value=waiting.argmax())[0]
+        rows, unsure = way(queries[some])
+        return found.at[some].set(rows), doubtful.at[some].set(unsure), waiting.at[some].set(False)
+
+    return jax.lax.while_loop(lambda x: x[2].any(), settle_some, (found, doubtful, doubtful))[:2]
+
+
+def _best_rows(queries: Array, table: Array, centre: Array | int, offsets: Array, k: int) -> tuple[Array, Array]:
+    """Return the `k` largest of query · (row - centre) - offset for each query, and their rows.
 
     The table is scored a tile at a time, and only each block's best score is kept. The k best
     blocks hold the k best rows, and are then scored again.
@@ -101,33 +159,30 @@ def _best_rows(queries: Array, table: Array, offsets: Array, k: int) -> tuple[Ar
     def block_maxima(start: Array) -> Array:
         rows = start + places.T.ravel()
         # With the offsets as a column, the product and the maximum fuse.
-        column = jnp.take(offsets, rows, fill_value=1e30)[:, None]
-        tile = jnp.hstack([jnp.take(table, rows, axis=0, mode="clip"), column])
+        column = jnp.take(offsets, rows, fill_value=4 * _MOST_PENALTY)[:, None]
+        tile = jnp.hstack([jnp.take(table, rows, axis=0, mode="clip") - centre, column])
         return einsum("qd,nd->qn", extended, tile).reshape(len(queries), _BLOCK, width).max(axis=1)
 
     maxima = jax.lax.map(block_maxima, places.size * jnp.arange(tiles, dtype=jnp.int32))
     winners = top_k(maxima.swapaxes(0, 1).reshape(len(queries), -1), min(k, blocks))
     members = winners[..., None] * _BLOCK + places[0]
-    return _best_among(queries, table, offsets, members.reshape(len(queries), -1), k)
 
-
-def _best_among(
-    queries: Array, table: Array, offsets: Array, rows: Int[Array, "q some"], k: int
-) -> tuple[Array, Array]:
     def best(query: Array, rows: Array) -> tuple[Array, Array]:
-        scores = einsum("nd,d->n", jnp.take(table, rows, axis=0, mode="clip"), query)
+        scores = einsum("nd,d->n", jnp.take(table, rows, axis=0, mode="clip") - centre, query)
         scores -= jnp.take(offsets, rows, fill_value=jnp.inf)
         order = top_k(scores, k)
         return scores[order], rows[order]
 
-    size = chunk_size(rows.shape[1] * table.shape[1])
-    return map_chunks(lambda part: jax.vmap(best)(*part), (queries, rows), size)
+    members = members.reshape(len(queries), -1)
+    size = chunk_size(members.shape[1] * table.shape[1])
+    return map_chunks(lambda part: jax.vmap(best)(*part), (queries, members), size)
 
 
-def _sketch(rows: Array, squares: Array, axes: Array) -> Array:
-    leading = einsum("nd,da->na", rows, axes.T)
+def _sketch(rows: Array, axes: Array) -> tuple[Array, Array]:
+    """Return the rows' squared lengths, and their sketches."""
+    squares, leading = einsum("nd,nd->n", rows, rows), einsum("nd,da->na", rows, axes.T)
     rest = jnp.maximum(squares - einsum("na,na->n", leading, leading), 0) + _rounding(squares)
-    return jnp.hstack([leading, jnp.sqrt(rest)[:, None]])
+    return squares, jnp.hstack([leading, jnp.sqrt(rest)[:, None]])
 
 
 def _rounding(squares: Array) -> Array:

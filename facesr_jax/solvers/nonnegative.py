@@ -48,10 +48,12 @@ def nmf(
 
     `multiplicative` is Lee and Seung's rule (Yang et al., Eq. 2). `accelerated` reuses each pair
     of large products for several cheap projected-gradient steps, and needs far fewer iterations.
-    `envelope` scales the random start of the basis.
+    `envelope` scales the random start of the basis. The data may be of any sign.
     """
     codes_key, basis_key = jax.random.split(key)
-    size = 2 * jnp.sqrt(data.mean() / rank)
+    data = jnp.asarray(data, jnp.result_type(data, float))
+    level = jnp.maximum(data, 0).mean()
+    size, guard = 2 * jnp.sqrt(level / rank), 1e-12 * level + 1e-30
     codes = size * jax.random.uniform(codes_key, (rank, data.shape[0]), data.dtype, 0.01)
     basis = size * jax.random.uniform(basis_key, (rank, data.shape[1]), data.dtype, 0.01)
     if envelope is not None:
@@ -60,17 +62,23 @@ def nmf(
     def improve(factor: Array, other: Array, targets: Array, steps: int) -> Array:
         gram = _matmul(other, other.T)
         if updates == "multiplicative":
-            return factor * targets / (_matmul(gram, factor) + 1e-12)
-        rate = 1 / (gram.sum(axis=1, keepdims=True) + 1e-12)
+            # Where negative data pull below zero an entry shrinks, but can still come back.
+            targets = jnp.maximum(targets, -1e-6 * targets)
+            return factor * (targets / (_matmul(gram, factor) + guard * size + 1e-30))
+        rate = 1 / (gram.sum(axis=1, keepdims=True) + guard)
         keep, pull = jnp.eye(rank, dtype=gram.dtype) - rate * gram, rate * targets
         return fista(
             lambda x: jnp.maximum(_matmul(keep, x) + pull, 0), factor, steps=steps, restart=False
         )
 
-    def alternate(_: int, factors: tuple[Array, Array]) -> tuple[Array, Array]:
+    def alternate(data: Array, _: int, factors: tuple[Array, Array]) -> tuple[Array, Array]:
         codes, basis = factors
         codes = improve(codes, basis, _matmul(basis, data.T), 60)
         return codes, improve(basis, codes, _matmul(codes, data), 12)
 
-    codes, basis = jax.lax.fori_loop(0, iterations, alternate, (codes, basis))
+    # Against a random start, negative data would drive every factor to zero for good.
+    factors = jax.lax.fori_loop(
+        0, min(iterations, 1), partial(alternate, jnp.maximum(data, 0)), (codes, basis)
+    )
+    codes, basis = jax.lax.fori_loop(1, iterations, partial(alternate, data), factors)
     return codes.T, basis

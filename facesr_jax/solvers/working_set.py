@@ -12,6 +12,7 @@ from facesr_jax.numerics import einsum, once, total, weighted_sum
 from facesr_jax.solvers.entrants import LEAST_TILE, deal, violators
 from facesr_jax.solvers.implicit import on_active_set
 from facesr_jax.solvers.proximal import fista, soft_threshold
+from facesr_jax.solvers.unbounded import Signal
 
 _MOST_ATOMS_FOR_GRAM = 2048
 
@@ -32,6 +33,8 @@ class SparseCodes(NamedTuple):
 
     def combine(self, dictionary: Float[Array, "atoms d"]) -> Float[Array, "signals d"]:
         """Return the weighted sums of any dictionary's rows."""
+        if self.atoms.shape[1] == len(dictionary):
+            return einsum("sn,nd->sd", self.dense(len(dictionary)), dictionary)
         return once(_combine, dictionary, self.atoms.T, self.values.T)
 
     def dense(self, atoms: int) -> Float[Array, "signals atoms"]:
@@ -49,25 +52,35 @@ def lasso(
     *,
     ridge: ArrayLike = 0.0,
     weights: Float[Array, "signals d"] | None = None,
-    working_set: int = 32,
-    rounds: int = 8,
+    working_set: int | None = None,
+    rounds: int | None = None,
     steps: int = 40,
-    tolerance: float = 1e-2,
+    tolerance: float = 1e-3,
     parts: int = 1,
 ) -> SparseCodes:
     """Minimise ½ |weights * (a @ dictionary - signal)|² + sparsity |a|₁ + ½ ridge |a|².
 
-    Each round keeps the atoms in use, fills the working set with those that break the optimality
-    conditions most, and runs `steps` of FISTA. It stops after `rounds`, or once no violation
-    exceeds `tolerance`. Gradients come from the active set, in constant memory.
+    By default it runs until no violation exceeds `tolerance`, and the codes have a place for every
+    atom. Gradients come from the active set, in constant memory.
 
-    With `parts`, the dictionary is cut into that many (at most `rounds`), and each round looks
-    through the next one only. For a large one, the same products then buy more rounds.
+    `working_set` (32) and `rounds` (8) are a budget: setting either gives compact codes much
+    sooner, which may fall short, as `violation` tells. Each round keeps the atoms in use, fills
+    the set with those that break the optimality conditions most, and runs `steps` of FISTA. With
+    `parts`, the dictionary is cut into that many (at most `rounds`), and each round looks through
+    the next one only. For a large one, the same products then buy more rounds.
     """
-    if parts < 1:
-        raise ValueError(f"parts must be at least 1, not {parts}")
-    size, parts = min(working_set, len(dictionary)), min(parts, max(rounds, 1))
-    sparsity, ridge = jnp.asarray(sparsity, signals.dtype), jnp.asarray(ridge, signals.dtype)
+    has_budget = (working_set, rounds) != (None, None)
+    size = min(32 if working_set is None else working_set, len(dictionary))
+    most_rounds = 8 if rounds is None else rounds
+    if min(size, parts, steps) < 1:
+        raise ValueError("the atoms, working_set, steps and parts must each number at least 1")
+    parts = min(parts, max(most_rounds, 1))
+    dtype = jnp.result_type(dictionary, signals, float)
+    dictionary, signals, sparsity, ridge = (
+        jnp.asarray(x, dtype) for x in (dictionary, signals, sparsity, ridge)
+    )
+    if weights is not None:
+        weights = jnp.broadcast_to(jnp.asarray(weights, dtype), signals.shape)
     cached = None
     if weights is None and len(dictionary) <= _MOST_ATOMS_FOR_GRAM:
         cached = einsum("id,jd->ij", dictionary, dictionary)
@@ -75,7 +88,9 @@ def lasso(
 
     def solve(chunk: tuple[Array, Array | None]) -> SparseCodes:
         problem = _Problem(dictionary, cached, *chunk, sparsity, ridge)
-        codes = jax.lax.stop_gradient(problem).solve(size, rounds, steps, tolerance, parts)
+        codes = jax.lax.stop_gradient(problem).solve(size, most_rounds, steps, tolerance, parts)
+        if not has_budget:
+            return problem.finish(codes, tolerance)
         gram, target = problem.restrict(codes.atoms)
         pull = target - sparsity * jnp.sign(codes.values)
         return codes._replace(values=on_active_set(codes.values, gram, pull, codes.values != 0))
@@ -135,6 +150,23 @@ class _Problem(NamedTuple):
         end = jax.lax.while_loop(lambda x: (x.done < rounds) & (x.calm < parts), improve, start)
         # Outside the loop, the last check is compiled only for callers who read it.
         return SparseCodes(end.atoms.T, end.values.T, self._renew(end, 1).violation)
+
+    def finish(self, codes: SparseCodes, tolerance: float) -> SparseCodes:
+        """Carry on from some codes until every signal is solved."""
+
+        def solve(signal: Array, weights: Array, start: Array) -> tuple[Array, Array]:
+            problem = Signal(self.dictionary, signal, weights, self.sparsity, self.ridge)
+            return problem.solve(start, tolerance)
+
+        count, width = self.dictionary.shape
+        weights = jnp.ones_like(self.signals) if self.weights is None else self.weights
+        values, violation = map_chunks(
+            lambda chunk: jax.vmap(solve)(*chunk),
+            (self.signals, weights, codes.dense(count)),
+            chunk_size(max(min(2 * width, count), 128) ** 2),
+        )
+        atoms = jnp.broadcast_to(jnp.arange(count, dtype=jnp.int32), values.shape)
+        return SparseCodes(atoms, values, violation)
 
     def restrict(self, atoms: Int[Array, "signals k"]) -> tuple[Float[Array, "signals k k"], Array]:
         """Return the Gram matrix and the linear term on each working set."""

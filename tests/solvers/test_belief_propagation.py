@@ -1,5 +1,6 @@
 import itertools
 
+import jax
 import numpy as np
 import pytest
 from scipy.special import log_softmax, logsumexp
@@ -34,3 +35,31 @@ def test_beliefs_are_exact_without_loops(shape, rule, reduce, random):
     beliefs, changes = belief_propagation(evidence, across, down, iterations=60, rule=rule)
     np.testing.assert_allclose(beliefs, enumerated(evidence, across, down, reduce), atol=1e-4)
     assert changes[-1] < 1e-5
+
+
+@pytest.mark.parametrize("damping", [0.0, 0.5])
+@pytest.mark.parametrize(("rule", "reduce"), [("max-product", np.max), ("sum-product", logsumexp)])
+def test_zero_potentials_rule_states_out_and_leave_the_rest_exact(rule, reduce, damping, random):
+    evidence = random.standard_normal((2, 3, 3), np.float32)
+    evidence[0, 1, 0] = evidence[1, 2, 1] = -np.inf
+    across = np.zeros((2, 2, 3, 3), np.float32)
+    across[0] = np.where(np.eye(3), 0, -np.inf)
+    down = random.standard_normal((1, 3, 3, 3), np.float32)
+    down[0, 0, 2] = -np.inf, -np.inf, 0
+
+    def beliefs(evidence):
+        return belief_propagation(evidence, across, down, iterations=60, rule=rule, damping=damping)
+
+    made, changes = beliefs(evidence)
+    np.testing.assert_allclose(made, enumerated(evidence, across, down, reduce), atol=1e-4)
+    assert changes[-1] < 1e-5
+    assert np.isfinite(jax.grad(lambda x: beliefs(x)[0][1, 0, 2])(evidence)).all()
+
+
+@pytest.mark.parametrize("rule", ["max-product", "sum-product"])
+def test_a_clamped_node_decides_a_grid_of_equal_neighbours(rule):
+    evidence, equal = np.zeros((6, 6, 2)), np.where(np.eye(2), 0, -np.inf)
+    evidence[2, 3, 0] = -np.inf
+    edges = np.broadcast_to(equal, (6, 5, 2, 2)), np.broadcast_to(equal, (5, 6, 2, 2))
+    beliefs = belief_propagation(evidence, *edges, iterations=200, rule=rule)[0]
+    np.testing.assert_array_equal(np.exp(beliefs), np.broadcast_to([0, 1], (6, 6, 2)))

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from facesr_jax.solvers import nearest, neighbours
+from facesr_jax.solvers import nearest
 
 
 def rows(kind, random, count):
@@ -35,12 +35,28 @@ def test_nearest_agrees_with_scipy_whether_or_not_sketches_help(kind, random):
     assert all(len(set(row)) == 10 for row in found)
 
 
-def test_sketches_alone_settle_smooth_rows(random, monkeypatch):
-    monkeypatch.setattr(neighbours.Index, "_settle", lambda *arguments: arguments[-1])
-    search = jax.jit(lambda queries, bank: nearest(queries, bank, 10))
-    doubtful = {k: search(*np.split(rows(k, random, 3000), [50])) for k in ("smooth", "noise")}
-    assert not doubtful["smooth"].any()
-    assert doubtful["noise"].all()
+@pytest.mark.parametrize(("width", "clusters"), [(3, [300]), (3, [-300, 300]), (40, [0, 300, 9000])])
+def test_rows_far_from_the_origin_are_told_apart(width, clusters, random):
+    points = random.choice(clusters, (5100, 1)) + 0.05 * random.standard_normal((5100, width))
+    queries, bank = np.split(points.astype(np.float32), [100])
+    found, distances = jax.jit(nearest, static_argnums=2)(queries, bank, 3), cdist(queries, bank)
+    np.testing.assert_allclose(
+        np.take_along_axis(distances, found, 1), np.sort(distances)[:, :3], rtol=1e-5
+    )
+
+
+def test_bytes_are_rows_too_and_an_infinite_penalty_comes_last(random):
+    bank = random.integers(0, 256, (2000, 5), np.uint8)
+    penalty = np.where(np.arange(2000) < 1998, np.inf, 0)
+    found = np.asarray(jax.jit(nearest, static_argnums=2)(bank[-2:], bank, 4, penalty=penalty))
+    assert found[:, :2].tolist() == [[1998, 1999], [1999, 1998]]
+    assert found.max() < 2000
+    assert all(len(set(row)) == 4 for row in found)
+
+
+def test_more_neighbours_than_rows_are_refused():
+    with pytest.raises(ValueError, match="5 rows, not 6"):
+        nearest(np.ones((2, 3)), np.ones((5, 3)), 6)
 
 
 def test_a_bank_with_just_enough_rows_gives_them_all(random):

@@ -2,6 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.test_util import check_grads
 from scipy.optimize import nnls
 from sklearn.linear_model import ElasticNet
 
@@ -119,3 +120,43 @@ def test_multiplicative_updates_descend_and_accelerated_ones_descend_faster():
     best_possible = np.sum(np.linalg.svd(data, compute_uv=False)[5:] ** 2)
     assert loss(10, "multiplicative") > loss(100, "multiplicative") > loss(20, "accelerated")
     assert best_possible <= loss(20, "accelerated") < 1.1 * best_possible
+
+
+@pytest.mark.parametrize(
+    ("kind", "ridge"), [("plain", 0), ("plain", 20.0), ("repeats", 0), ("uneven", 0), ("alike", 0)]
+)
+def test_by_default_the_lasso_returns_the_solution(kind, ridge, random):
+    atoms, signals = np.asarray(problem(random, 400, 120)[0]), random.standard_normal((6, 120))
+    atoms = {
+        "plain": atoms,
+        "repeats": np.tile(atoms[:100], (4, 1)),
+        "uneven": atoms * np.geomspace(0.01, 30, 400)[:, None] * (np.arange(400)[:, None] > 0),
+        "alike": atoms + 3 * atoms[0],
+    }[kind]
+    codes = jax.jit(lasso)(atoms, signals, 0.3, ridge=ridge)
+    dense = np.asarray(codes.dense(400), float)
+    slope = (signals - dense @ atoms) @ atoms.T - ridge * dense
+    assert np.count_nonzero(dense, axis=1).min() > 32
+    assert np.abs(slope).max() < 0.301
+    np.testing.assert_allclose(slope[dense != 0], 0.3 * np.sign(dense[dense != 0]), atol=1e-3)
+    np.testing.assert_allclose(codes.combine(atoms), dense @ atoms, atol=1e-4)
+
+
+def test_the_default_lassos_gradient_matches_finite_differences(random):
+    inputs = (random.standard_normal((90, 60)), random.standard_normal((2, 60)), 0.5, 0.1)
+
+    @jax.jit
+    def solve(atoms, signals, sparsity, ridge, weights):
+        return lasso(atoms, signals, sparsity, ridge=ridge, weights=weights, tolerance=1e-12).values
+
+    with jax.enable_x64():
+        check_grads(solve, (*inputs, 1 + random.random((2, 60))), 1, ["rev"], eps=1e-7, rtol=1e-4)
+
+
+@pytest.mark.parametrize("updates", ["multiplicative", "accelerated"])
+@pytest.mark.parametrize("unit", [1.0, 1e-9])
+def test_nmf_fits_what_it_can_of_negative_data(updates, unit, random):
+    data = np.outer(random.random(12), random.random(9))
+    data[:, :4] *= -9
+    codes, basis = nmf(KEY, unit * data, rank=1, iterations=50, updates=updates)
+    np.testing.assert_allclose(codes @ basis / unit, data.clip(0), atol=1e-3)
