@@ -1,7 +1,9 @@
 """Find faces with YuNet (Wu, Peng and Yu), through OpenCV."""
 
+import hashlib
 import math
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +14,7 @@ from facesr_jax.io.files import PathLike
 from facesr_jax.io.images import Picture
 
 _REPOSITORY, _WEIGHTS = "opencv/face_detection_yunet", "face_detection_yunet_2023mar.onnx"
+_SHA256 = "8f2383e4dd3cfbb4553ea8718107fc0423210dc964f9f4280604804ed2552fa4"
 _NEEDS_EXTRA = 'finding faces needs the photo extra; run pip install ".[photo]" in the checkout'
 _CONFIDENCE = 0.75
 _TILE, _TILE_OVERLAP = 1536, 256
@@ -70,18 +73,23 @@ class Detector:
                 yield np.append((face[:-1] + corner) / zoom, face[-1])
 
 
-def _download() -> str:
+def _download() -> Path:
     try:
         from huggingface_hub import hf_hub_download
     except ImportError:
         raise ValueError(f"{_NEEDS_EXTRA}, or pass --detector FILE") from None
+    by_hand = f"get {_WEIGHTS} from huggingface.co/{_REPOSITORY} and pass it with --detector FILE"
     try:
-        return hf_hub_download(_REPOSITORY, _WEIGHTS)
+        # The second try replaces a damaged copy in the hub's cache.
+        for download in (hf_hub_download, partial(hf_hub_download, force_download=True)):
+            path = Path(download(_REPOSITORY, _WEIGHTS))
+            if hashlib.sha256(path.read_bytes()).hexdigest() == _SHA256:
+                return path
     except Exception as error:  # The hub's client and its transports share no error type.
         raise ValueError(
-            f"could not download the face detector ({type(error).__name__}); get {_WEIGHTS} from "
-            f"huggingface.co/{_REPOSITORY} and pass it with --detector FILE"
+            f"could not download the face detector ({type(error).__name__}); {by_hand}"
         ) from None
+    raise ValueError(f"the downloaded face detector does not have the SHA-256 {_SHA256}; {by_hand}")
 
 
 def _overlap(first: np.ndarray, second: np.ndarray) -> float:
