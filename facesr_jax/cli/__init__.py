@@ -1,17 +1,15 @@
 """The `facesr` command."""
 
 import logging
-import os
 import sys
 import warnings
 from collections.abc import Sequence
 
-import jax
-import platformdirs
 import typer
 from PIL import Image
 
 from facesr_jax.cli import demo, evaluate, images, models, recognize, restore
+from facesr_jax.cli.cache import compilation_cache
 from facesr_jax.cli.console import say
 
 app = typer.Typer(
@@ -39,21 +37,15 @@ for command in (
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. Bad input ends it with one line and no traceback."""
-    _keep_compiled_code()
     logging.basicConfig(format="%(message)s")
     # Pillow warns below this package's own limit, which is the one that applies.
     warnings.simplefilter("ignore", Image.DecompressionBombWarning)
     try:
-        app(arguments, prog_name="facesr")
+        with compilation_cache():
+            app(arguments, prog_name="facesr")
     except (ValueError, OSError) as error:
         if isinstance(error, OSError) and error.filename:
             say(f"Error: {error.filename}: {error.strerror}; check the path")
         else:
             say(f"Error: {error}")
         sys.exit(1)
-
-
-def _keep_compiled_code() -> None:
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("facesr"))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
