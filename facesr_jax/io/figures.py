@@ -1,15 +1,16 @@
 """Labelled pictures: comparison sheets, vote charts and the evidence behind a recognition."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import matplotlib as mpl
 import numpy as np
+from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from facesr_jax.io.files import PathLike, whole_file
+from facesr_jax.io.names import composed
 
 _SHOWN = 5
 _COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00"]
@@ -19,8 +20,7 @@ _PLAIN: Any = {"parse_math": False, "fontsize": 9}
 
 def write_figure(path: PathLike, figure: Figure) -> None:
     """Write a figure as a whole PNG."""
-    with whole_file(path) as file, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
+    with whole_file(path) as file:
         figure.savefig(file, format="png", dpi=110, metadata={"Software": None})
 
 
@@ -72,7 +72,7 @@ def evidence_sheet(
         faces: Each one's closest gallery face.
     """
     figure = Figure(figsize=(9, 5), layout="constrained")
-    figure.suptitle(_printable(title), parse_math=False)
+    figure.suptitle(_printable(title, 90), parse_math=False)
     grid, names = figure.add_gridspec(2, _SHOWN), [_printable(name) for name in names[:_SHOWN]]
     show_image(figure.add_subplot(grid[0, 0]), probe, "Input")
 
@@ -98,10 +98,20 @@ def line_chart(lines: Mapping[str, tuple[Any, Any]], across: str, up: str) -> Fi
     figure = Figure(figsize=(5.5, 3.6), layout="constrained")
     axes = figure.add_subplot(xlabel=across, ylabel=up)
     for name, points in lines.items():
-        axes.plot(*points, marker=".", label=name)
+        axes.plot(*points, marker=".", label=_printable(name))
     axes.legend()
     return figure
 
 
-def _printable(text: str) -> str:
-    return text.encode(errors="backslashreplace").decode()
+def _printable(text: str, most: int = 40) -> str:
+    """Spell out characters that the fonts lack, and cut the middle from what would not fit."""
+    fonts = [
+        font_manager.get_font(font_manager.findfont(font_manager.FontProperties(family=[family])))
+        for family in mpl.rcParams["font.family"]
+    ]
+
+    def is_drawn(char: str) -> bool:
+        return char == "\n" or any(font.get_char_index(ord(char)) for font in fonts)
+
+    text = "".join(char if is_drawn(char) else ascii(char)[1:-1] for char in composed(text))
+    return text if len(text) <= most else f"{text[: most // 2]}...{text[3 - most // 2 :]}"
