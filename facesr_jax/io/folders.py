@@ -12,8 +12,9 @@ import numpy as np
 from jaxtyping import Float
 
 from facesr_jax.checks import size_text
-from facesr_jax.io.files import PathLike
+from facesr_jax.io.files import PathLike, real_path
 from facesr_jax.io.images import NotAnImageError, Picture, fit_to, read_picture
+from facesr_jax.io.names import as_stored, composed, folded, shortened
 from facesr_jax.settings import unknown_name
 
 LabelRule = Literal["auto", "folders", "prefix", "stem", "none"]
@@ -47,9 +48,14 @@ class Source(NamedTuple):
         return self.relative.with_suffix("") if is_image else self.relative
 
     @property
+    def key(self) -> str:
+        """The stem in one spelling, whichever system saved the file."""
+        return composed(self.stem.as_posix())
+
+    @property
     def number(self) -> int:
         """A number that depends only on the relative name, to seed this file's noise in any job."""
-        return zlib.crc32(os.fsencode(self.stem.as_posix())) >> 1
+        return zlib.crc32(os.fsencode(self.key)) >> 1
 
     def read(self, notify: Notify) -> Picture | None:
         """Return the picture, or None for a file such as a README."""
@@ -82,10 +88,10 @@ def find_sources(inputs: Iterable[PathLike], *, outside: PathLike | None = None)
 
     Hidden files are passed over, and so is the sub-folder `outside`, where outputs go.
     """
-    skipped = set() if outside is None else {Path(outside).resolve()}
+    skipped = set() if outside is None else {real_path(outside)}
     sources: dict[str, Source] = {}
-    for given in map(Path, inputs):
-        if given.is_dir():
+    for given in (as_stored(Path(path)) for path in inputs):
+        if os.path.isdir(given):
             found = [
                 Source(path, path.relative_to(given), path.suffix.lower() in IMAGE_SUFFIXES)
                 for path in _walk(given, skipped)
@@ -104,7 +110,15 @@ def read_path_list(path: PathLike) -> list[Path]:
     text = Path(path).read_text(encoding="utf-8-sig", errors="surrogateescape")
     if "\0" in text:
         raise ValueError(f"{path} is not UTF-8 text with one path a line; save it as that")
-    return [Path(line) for line in text.split("\n") if line.strip()]
+    return [_listed_path(line) for line in text.split("\n") if line.strip()]
+
+
+def _listed_path(line: str) -> Path:
+    """Drop spaces and quotes around a path, unless they are part of a file's name."""
+    bare = line.strip()
+    unquoted = bare[1:-1] if re.fullmatch('".+"', bare) else bare
+    readings = [as_stored(Path(text)) for text in (line, line.rstrip(), bare, unquoted)]
+    return next(filter(os.path.lexists, readings), readings[-1])
 
 
 def _walk(folder: Path, skipped: set[Path]) -> Iterator[Path]:
@@ -112,14 +126,15 @@ def _walk(folder: Path, skipped: set[Path]) -> Iterator[Path]:
         parts = re.split(r"([0-9]+)", path.name.casefold())
         return [int(part) if index % 2 else part for index, part in enumerate(parts)], path.name
 
-    skipped = skipped | {folder.resolve()}  # a link back up would otherwise never end
+    skipped = skipped | {real_path(folder)}  # a link back up would otherwise never end
     for path in sorted(folder.iterdir(), key=natural):
         if path.name.startswith("."):
             continue
-        if path.is_dir():
-            if path.resolve() not in skipped:
+        if os.path.isdir(path) and os.access(path, os.R_OK):
+            if real_path(path) not in skipped:
                 yield from _walk(path, skipped)
-        elif path.is_file() or not path.exists():  # a broken link is reported when it is read
+        # A broken link or a closed folder is reported when it is read. A pipe would never end.
+        elif os.path.isfile(path) or os.path.isdir(path) or not os.path.exists(path):
             yield path
 
 
@@ -147,12 +162,12 @@ def label_sources(
                 f"{loose[0]} is in no person's sub-folder; move it into one, or choose other "
                 "--labels (prefix, stem or none)"
             )
-        return tuple(source.relative.parts[0] for source in sources)
+        return tuple(composed(source.relative.parts[0]) for source in sources)
     if rule == "stem":
-        return tuple(source.stem.name for source in sources)
-    prefixes = tuple(source.relative.name.split(".")[0] for source in sources)
+        return tuple(composed(source.stem.name) for source in sources)
+    prefixes = tuple(composed(source.relative.name).split(".")[0] for source in sources)
     repeated = sum(count > 1 for count in Counter(prefixes).values())
-    is_grouping = repeated >= 2 or set(prefixes) <= set(known)
+    is_grouping = repeated >= 2 or set(prefixes) <= set(map(composed, known))
     return prefixes if rule == "prefix" or (rule == "auto" and is_grouping) else None
 
 
@@ -202,14 +217,19 @@ def output_names(sources: Sequence[Source], endings: Sequence[str] = (".png",)) 
     """Return a relative name for each source, to which any of `endings` adds up uniquely.
 
     Names that would clash keep their suffix, then gain their input folder's name, then a number.
-    Letter case is ignored, since many file systems ignore it.
+    Letter case and the spelling of accents are ignored, since many file systems ignore them. A name
+    too long for its endings is cut short.
     """
 
     def claims(name: Path) -> list[str]:
-        return [f"{name}{ending}".casefold() for ending in endings]
+        return [folded(f"{name}{ending}") for ending in endings]
+
+    def fitted(name: Path, number: int) -> Path:
+        count = f"-{number}" if number > 1 else ""
+        return name.with_name(shortened(name.name, spare=len(count) + longest) + count)
 
     def with_suffix(source: Source, _: Path) -> Path:
-        suffixes = suffixes_by_stem[str(source.stem).casefold()]
+        suffixes = suffixes_by_stem[folded(source.stem)]
         return source.relative if len(suffixes) > 1 else source.stem
 
     def with_folder(source: Source, name: Path) -> Path:
@@ -218,7 +238,7 @@ def output_names(sources: Sequence[Source], endings: Sequence[str] = (".png",)) 
 
     suffixes_by_stem: dict[str, set[str]] = {}
     for source in sources:
-        suffixes = suffixes_by_stem.setdefault(str(source.stem).casefold(), set())
+        suffixes = suffixes_by_stem.setdefault(folded(source.stem), set())
         suffixes.add(source.relative.suffix.casefold())
 
     names = [source.stem for source in sources]
@@ -228,11 +248,12 @@ def output_names(sources: Sequence[Source], endings: Sequence[str] = (".png",)) 
             lengthen(source, name) if max(counts[claim] for claim in claims(name)) > 1 else name
             for source, name in zip(sources, names, strict=True)
         ]
-    taken: set[str] = set()
+    longest = max(map(len, endings))
+    taken = {folded(folder) for name in names for folder in name.parents}
     for index, name in enumerate(names):
         number = 1
-        while taken.intersection(claims(names[index])):
+        while taken.intersection(claims(fitted(name, number))):
             number += 1
-            names[index] = name.with_name(f"{name.name}-{number}")
+        names[index] = fitted(name, number)
         taken.update(claims(names[index]))
     return names

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-import os
+import re
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -11,10 +11,13 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from facesr_jax.io.files import write_text
+from facesr_jax.io.files import hidden_beside, open_private, write_text
 from facesr_jax.io.folders import Source
+from facesr_jax.io.outputs import protect as protect
 
 T = TypeVar("T")
+
+_WRITERS = 8  # Each file is synced, and a disk serves syncs that wait together in one go.
 
 
 class Job:
@@ -36,7 +39,7 @@ class Job:
         # Batches are evened out, since the last one is padded to the size of the others.
         batches = max(-(-len(sources) // batch_size), 1)
         self.batch_size = max(-(-len(sources) // batches), 1)
-        self._readers, self._writers = ThreadPoolExecutor(2), ThreadPoolExecutor(2)
+        self._readers, self._writers = ThreadPoolExecutor(2), ThreadPoolExecutor(_WRITERS)
         self._writes: deque[tuple[Source, Future[None]]] = deque()
 
     def __enter__(self) -> Self:
@@ -103,28 +106,6 @@ def origin(source: Source, recipe: str) -> str:
         return hashlib.file_digest(file, lambda: hashlib.sha256(recipe.encode())).hexdigest()[:32]
 
 
-def protect(outputs: Sequence[Path], inputs: Sequence[Path], *, replace: bool) -> None:
-    """Refuse to write over any input, or without `replace` over anything at all."""
-
-    def identity(path: Path) -> tuple[int, int]:
-        status = os.stat(path)
-        return status.st_dev, status.st_ino
-
-    existing = [path for path in outputs if path.exists()]
-    originals = {identity(path) for path in inputs if path.exists()} if existing else set()
-    for path in existing:
-        if identity(path) in originals:
-            raise ValueError(f"{path} is an input, and inputs are never replaced; write elsewhere")
-        if path.is_dir():
-            raise ValueError(f"{path} is a folder, where a file is to go; write elsewhere")
-    if existing and not replace:
-        raise ValueError(f"{existing[0]} exists already; pass --force to replace it")
-    for folder in {path.parent for path in outputs}:
-        nearest = next(part for part in (folder, *folder.absolute().parents) if part.exists())
-        if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-            raise ValueError(f"{nearest} is not a folder that can be written to; write elsewhere")
-
-
 def write_json_lines(path: Path, records: Sequence[dict[str, Any]]) -> None:
     """Write a whole file with one JSON object on each line."""
     write_text(path, "".join(json.dumps(record) + "\n" for record in records))
@@ -134,8 +115,8 @@ class Journal:
     """Results that survive a killed job, kept in hidden files until `path` can be written whole."""
 
     def __init__(self, path: Path, host: int) -> None:
-        self._path, self._prefix = path, f".{path.name}.journal"
-        self._own = path.with_name(f"{self._prefix}{host}")
+        self._path, self._stem = path, hidden_beside(path, ".journal")
+        self._own = Path(f"{self._stem}{host}")
 
     def earlier(self) -> dict[str, dict[str, Any]]:
         """Return the results of earlier runs, finished or not, by file."""
@@ -156,7 +137,7 @@ class Journal:
     def add(self, records: Sequence[dict[str, Any]]) -> None:
         """Keep these results."""
         self._own.parent.mkdir(parents=True, exist_ok=True)
-        with self._own.open("a", encoding="ascii") as file:
+        with open(self._own, "a", encoding="ascii", opener=open_private) as file:
             file.write("".join("\n" + json.dumps(record) for record in records))
 
     def finish(self, records: Sequence[dict[str, Any]]) -> None:
@@ -166,4 +147,5 @@ class Journal:
             path.unlink()
 
     def _journals(self) -> list[Path]:
-        return sorted(p for p in self._path.parent.glob(".*") if p.name.startswith(self._prefix))
+        pattern = re.compile(rf"{re.escape(self._stem.name)}\d+")
+        return sorted(p for p in self._stem.parent.glob(".*") if pattern.fullmatch(p.name))

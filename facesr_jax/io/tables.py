@@ -3,14 +3,14 @@
 import csv
 import io
 import math
-import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from facesr_jax.io.files import PathLike, write_text
+from facesr_jax.io.names import composed
 
 _EYE_COLUMNS = ("file", "left_x", "left_y", "right_x", "right_y")
 
@@ -31,7 +31,7 @@ def write_csv(path: PathLike, columns: Mapping[str, Sequence[Any]]) -> None:
 
 def eyes_key(name: str) -> str:
     """Return a relative path in the one spelling under which `read_eyes` lists it."""
-    return unicodedata.normalize("NFC", Path(name.strip().replace("\\", "/")).as_posix())
+    return composed(Path(name.strip().replace("\\", "/")).as_posix())
 
 
 def read_eyes(path: PathLike) -> dict[str, np.ndarray]:
@@ -42,11 +42,9 @@ def read_eyes(path: PathLike) -> dict[str, np.ndarray]:
         raise ValueError(f"{path} is not UTF-8 text; save it as CSV UTF-8") from None
     start, delimiter, places, width = _find_header(path, lines)
     eyes: dict[str, np.ndarray] = {}
-    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
-    for row in reader:
+    for where, row in _rows(path, lines, start, delimiter):
         if not any(cell.strip() for cell in row):
             continue
-        where = f"{path}, line {start + reader.line_num}"
         if len(row) <= max(places) or any(cell.strip() for cell in row[width:]):
             raise ValueError(f"{where} has {len(row)} cells, but the header has {width}")
         name, *numbers = (row[place] for place in places)
@@ -56,6 +54,20 @@ def read_eyes(path: PathLike) -> dict[str, np.ndarray]:
     if not eyes:
         raise ValueError(f"{path} lists no files; add a row for each photograph")
     return eyes
+
+
+def _rows(
+    path: PathLike, lines: list[str], start: int, delimiter: str
+) -> Iterator[tuple[str, list[str]]]:
+    """Yield each row after the words for where it starts."""
+    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
+    where = f"{path}, line {start + 1}"
+    try:
+        for row in reader:
+            yield where, row
+            where = f"{path}, line {start + reader.line_num + 1}"
+    except csv.Error as error:
+        raise ValueError(f"{where} is not CSV ({error}); look for an unclosed quote") from None
 
 
 def _find_header(path: PathLike, lines: list[str]) -> tuple[int, str, list[int], int]:

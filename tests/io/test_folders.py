@@ -28,6 +28,9 @@ def folder_of(root, *names):
         (["a.1.png", "b.png"], "prefix", ("a", "b")),
         (["10.png", "9.png", "a.b.png"], "stem", ("9", "10", "a.b")),
         (["ann/1.png", "bo/2.png"], "none", None),
+        (["e\u0301/1.png", "é/2.png"], "folders", ("é", "é")),
+        (["e\u0301.1.png", "é.2.png"], "prefix", ("é", "é")),
+        (["e\u0301.png"], "stem", ("é",)),
     ],
 )
 def test_label_rules(names, rule, labels, tmp_path):
@@ -99,6 +102,11 @@ def test_clashing_names_are_told_apart_and_others_are_left():
         )
     )
     assert list(map(str, names)) == ["a.jpg", "a.png", "x/b", "y/b", "c", "s.sad"]
+
+
+def test_an_output_does_not_take_the_name_of_another_ones_folder():
+    names = output_names(sources(("x", "a.jpg"), ("x", "a.png/b.png")))
+    assert list(map(str, names)) == ["a-2", "a.png/b"]
 
 
 @settings(max_examples=200)

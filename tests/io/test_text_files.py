@@ -1,9 +1,11 @@
 import csv
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import facesr_jax as fs
+from facesr_jax.io.folders import read_path_list
 from facesr_jax.io.tables import read_eyes, write_csv
 
 CONFIG = '[degradation]\nscale = 2\n[[stages]]\ntype = "PatchMRF"\ndamping = 0.25\n'
@@ -63,6 +65,7 @@ def test_eyes_as_spreadsheets_save_them(text, tmp_path):
         (EYES.replace("1.5", '"1,500"').encode(), "line 2: cannot read '1,500'"),
         (EYES.replace("1.5", "").encode(), "line 2: cannot read ''"),
         (EYES.replace("left_x", "x").encode(), "no header"),
+        pytest.param((EYES + '"' + "x" * 200_000).encode(), "line 3 is not CSV", id="open quote"),
         ((EYES + "é/a b.jpg,9,9,30,4").encode(), "line 3 lists .* again"),
     ],
 )
@@ -77,3 +80,26 @@ def test_names_stay_text_in_a_csv(tmp_path):
     with (tmp_path / "a.csv").open(newline="") as file:
         rows = list(csv.reader(file, quoting=csv.QUOTE_NONNUMERIC))
     assert rows[1:] == [[name, -1.5] for name in ("'=1+1", "'@x", 'a,"b"', "007")]
+
+
+@pytest.mark.parametrize(
+    ("line", "name"),
+    [
+        ("a b.png  ", "a b.png"),
+        ("\ta b.png\t\u00a0", "a b.png"),
+        ('"a b.png" ', "a b.png"),
+        ("ends ", "ends "),
+        ('"ends " ', "ends "),
+        (" starts ", " starts"),
+        ('"quoted"', '"quoted"'),
+        ("missing.png ", "missing.png"),
+    ],
+)
+def test_a_listed_path_loses_spaces_and_quotes_that_are_not_its_own(
+    line, name, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    for present in ("a b.png", "ends", "ends ", " starts", '"quoted"'):
+        Path(present).touch()
+    Path("list").write_text(f"{line}\n", encoding="utf-8", newline="\r\n")
+    assert read_path_list("list") == [Path(name)]
