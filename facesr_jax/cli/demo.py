@@ -11,6 +11,7 @@ from typer import Option
 import facesr_jax as fs
 from facesr_jax.cli.console import print_table, progress_bars, say
 from facesr_jax.evaluation import baselines
+from facesr_jax.io.outputs import check_output_folder, protect
 from facesr_jax.metrics import psnr, quantise, ssim
 
 _SHOWN = 6
@@ -22,6 +23,9 @@ def demo(
     """Fit both papers' methods to the embedded faces, and try them on held-out ones."""
     from facesr_jax.io import figures  # Matplotlib takes a second to import.
 
+    sheet_file, chart_file = out / "comparison.png", out / "votes.png"
+    check_output_folder(out)
+    protect([sheet_file, chart_file], [], replace=True)
     train, test = fs.io.embedded_faces()
     assert test.labels is not None
     say("Faces: Olivetti Research Laboratory / AT&T Laboratories Cambridge.")
@@ -68,6 +72,6 @@ def demo(
     chart = figures.vote_charts(
         np.asarray(found.scores)[shown], found.identities, [test.labels[i] for i in shown]
     )
-    figures.write_figure(out / "comparison.png", sheet)
-    figures.write_figure(out / "votes.png", chart)
-    say(f"Wrote {out / 'comparison.png'} and {out / 'votes.png'}.")
+    figures.write_figure(sheet_file, sheet)
+    figures.write_figure(chart_file, chart)
+    say(f"Wrote {sheet_file} and {chart_file}.")

@@ -13,14 +13,14 @@ from facesr_jax.checks import size_text
 from facesr_jax.cli import options as o
 from facesr_jax.cli.console import say
 from facesr_jax.cli.reports import REPORT_FILES, print_summary, write_report
-from facesr_jax.cli.streaming import Run, default_batch_size, join_hosts, read_input
+from facesr_jax.cli.streaming import Run, default_batch_size, join_hosts, list_inputs, read_input
 from facesr_jax.devices import replicate
 from facesr_jax.evaluation import Evaluation
 from facesr_jax.io.folders import Source, check_size, find_sources, is_image, label_sources
 from facesr_jax.io.hosts import Hosts
 from facesr_jax.io.images import fit_to
-from facesr_jax.io.jobs import protect
 from facesr_jax.io.models import load
+from facesr_jax.io.outputs import protect
 from facesr_jax.ops.patches import crop_to_multiple
 
 _SHEET_ROWS = 6
@@ -50,20 +50,20 @@ def evaluate(
     """Score a model on sharp faces, beside the baselines."""
     hosts = join_hosts(distributed, coordinator, processes, process_id)
     model, shape = load(model_file), check_size(o.parse_size(size))
-    sources = [source for source in find_sources([faces], outside=report) if is_image(source, say)]
+    sources = [source for source in list_inputs([faces], None, report) if is_image(source, say)]
     if not sources:
         raise ValueError(f"{faces} holds no images; name a folder that does")
     recognises = model.voter is not None and bool(model.identities)
     people = label_sources(sources, labels, known=model.identities) if recognises else None
     person = dict(zip(sources, people or [""] * len(sources), strict=True))
-    inputs: dict[Path, list[Source]] = {}
+    inputs: dict[str, list[Source]] = {}
     for source in find_sources([low], outside=report) if low else []:
-        inputs.setdefault(source.stem, []).append(source)
-    if report:
-        originals = [s.path for group in (sources, *inputs.values()) for s in group]
-        protect([report / name for name in REPORT_FILES], originals, replace=force)
+        inputs.setdefault(source.key, []).append(source)
+    outputs = [report / name for name in REPORT_FILES] if report else []
+    originals = [s.path for group in (sources, *inputs.values()) for s in group]
+    protect(outputs, [*originals, model_file], replace=force)
     run = Run("Evaluating", sources, hosts, failures, as_json)
-    run.protect_failures_file(model_file)
+    run.protect_failures_file(model_file, outputs=[outputs])
     crops: set[str] = set()
 
     def read(source: Source) -> tuple[np.ndarray, np.ndarray | None] | None:
@@ -80,7 +80,7 @@ def evaluate(
             crops.add(f"Cropped {size_text(whole.shape)} to {size_text(truth.shape)}.")
         if low is None:
             return truth, None
-        if len(pairs := inputs.get(source.stem, [])) != 1:
+        if len(pairs := inputs.get(source.key, [])) != 1:
             raise ValueError(f"{low} has {len(pairs)} inputs named {source.stem}; it needs one")
         small = read_input(pairs[0]._replace(required=True), model)
         return truth, None if small is None else small.grey

@@ -14,10 +14,11 @@ from facesr_jax.cli import options as o
 from facesr_jax.cli.console import print_table, printable, progress_bars, say
 from facesr_jax.cli.recognize import calibration_note
 from facesr_jax.io.configs import Config, load_config, parse_assignments
-from facesr_jax.io.files import whole_file
+from facesr_jax.io.files import real_path, whole_file
 from facesr_jax.io.folders import Faces, label_sources, load_faces
-from facesr_jax.io.jobs import protect
 from facesr_jax.io.models import load, save
+from facesr_jax.io.names import composed
+from facesr_jax.io.outputs import protect, sole_writer
 from facesr_jax.model import Model
 from facesr_jax.photo.folders import load_aligned_faces
 from facesr_jax.recognition import calibrate, check_rate
@@ -60,20 +61,21 @@ def fit(
     given = {f"Degradation.{n}": v for n, v in o.degradation_changes(scale, kind, noise).items()}
     chosen = load_config(config).replace(**given | parse_assignments(settings or []))
     check_rate(false_accepts)
-    protect([out], [Path(config), eyes_file or faces, detector or faces], replace=force)
-    found = _read_faces(faces, labels, o.parse_size(size), align, eyes_file, detector)
-    protect([out], [source.path for source in found.sources], replace=force)
-    _tell_grouping(found)
-    with progress_bars() as report:
-        model = fitting.fit(
-            jax.random.key(seed),
-            chosen,
-            found.images,
-            labels=found.labels,
-            false_accepts=false_accepts,
-            progress=report,
-        )
-    _write(model, out)
+    with sole_writer(out, say):
+        protect([out], [Path(config), eyes_file or faces, detector or faces], replace=force)
+        found = _read_faces(faces, labels, o.parse_size(size), align, eyes_file, detector)
+        protect([out], [source.path for source in found.sources], replace=force)
+        _tell_grouping(found)
+        with progress_bars() as report:
+            model = fitting.fit(
+                jax.random.key(seed),
+                chosen,
+                found.images,
+                labels=found.labels,
+                false_accepts=false_accepts,
+                progress=report,
+            )
+        _write(model, out)
 
 
 def tune(
@@ -92,24 +94,25 @@ def tune(
     force: o.Force = False,
 ) -> None:
     """Train a model's settings and arrays end to end."""
-    model = load(model_file)
-    found = load_faces(faces, labels=labels, size=o.parse_size(size), notify=say)
-    _protect_update(out, model_file, found, force)
-    names = [name.strip() for text in train for name in text.split(",")] if train else None
-    with progress_bars() as report:
-        tuned = tuning.tune(
-            jax.random.key(seed),
-            model,
-            found.images,
-            labels=found.labels,
-            train=names,
-            steps=steps,
-            batch_size=batch_size,
-            progress=report,
-        )
-    if tuned.arrays is model.arrays:
-        say("No step did better on the held-out people, so the model is unchanged.")
-    _write(tuned, out)
+    with sole_writer(out, say):
+        model = load(model_file)
+        found = load_faces(faces, labels=labels, size=o.parse_size(size), notify=say)
+        _protect_update(out, model_file, found, force)
+        names = [name.strip() for text in train for name in text.split(",")] if train else None
+        with progress_bars() as report:
+            tuned = tuning.tune(
+                jax.random.key(seed),
+                model,
+                found.images,
+                labels=found.labels,
+                train=names,
+                steps=steps,
+                batch_size=batch_size,
+                progress=report,
+            )
+        if tuned.arrays is model.arrays:
+            say("No step did better on the held-out people, so the model is unchanged.")
+        _write(tuned, out)
 
 
 def enroll(
@@ -134,28 +137,28 @@ def enroll(
     """Add people or photographs to a model, or take people out, and recalibrate."""
     if faces is None and not remove and false_accepts is None:
         raise ValueError("there is nothing to do; name a folder of faces, or pass --remove NAME")
-    model, found = load(model_file), None
-    if faces is not None:
-        shape = o.parse_size(size) or (model.shape if align or eyes_file else None)
-        found = _read_faces(faces, labels, shape, align, eyes_file, detector)
-    _protect_update(out, model_file, found, force)
-    if remove:
-        model = enrolment.remove(model, *remove)
-        for name in remove:
-            trained = name in model.learned_from
-            weights = (
-                "were trained on them; fit again to undo that" if trained else "never saw them"
-            )
-            say(f"Removed the exemplars of {name}. Learned weights {weights}.")
-    if found is not None:
-        names = label_sources(found.sources, labels, known=model.identities)
-        if names is None:
-            raise ValueError(
-                f"{faces} names no one; use a sub-folder for each person, or --labels stem"
-            )
-        _tell_grouping(found._replace(labels=names))
-        model = enrolment.enroll(model, found.images, names)
-    _write(model if false_accepts is None else calibrate(model, false_accepts=false_accepts), out)
+    with sole_writer(out, say):
+        model, found = load(model_file), None
+        if faces is not None:
+            shape = o.parse_size(size) or (model.shape if align or eyes_file else None)
+            found = _read_faces(faces, labels, shape, align, eyes_file, detector)
+        _protect_update(out, model_file, found, force, eyes_file, detector)
+        is_shared = _is_in_place(out, model_file) and out.stat().st_nlink > 1
+        if remove:
+            model = _remove(model, [composed(name) for name in remove])
+        if found is not None:
+            names = label_sources(found.sources, labels, known=model.identities)
+            if names is None:
+                raise ValueError(
+                    f"{faces} names no one; use a sub-folder for each person, or --labels stem"
+                )
+            _tell_grouping(found._replace(labels=names))
+            model = enrolment.enroll(model, found.images, names)
+        _write(
+            model if false_accepts is None else calibrate(model, false_accepts=false_accepts), out
+        )
+        if is_shared:
+            say(f"The other hard links to {out} keep the old model.")
 
 
 def info(
@@ -203,10 +206,11 @@ def export(
     force: o.Force = False,
 ) -> None:
     """Write a program that hallucinates with JAX alone, for any batch size."""
-    protect([out], [model_file], replace=force)
-    program = exporting.export(load(model_file), platforms=platform).serialize()
-    with whole_file(out) as file:
-        file.write(program)
+    with sole_writer(out, say):
+        protect([out], [model_file], replace=force)
+        program = exporting.export(load(model_file), platforms=platform).serialize()
+        with whole_file(out) as file:
+            file.write(program)
     say(f"Wrote {out}.")
 
 
@@ -235,11 +239,25 @@ def _tell_grouping(faces: Faces) -> None:
     say(f"{read}, with {len(counts)} identities: {listed}{', ...' if len(counts) > 20 else ''}")
 
 
-def _protect_update(out: Path, model_file: Path, faces: Faces | None, force: bool) -> None:
-    in_place = out.exists() and out.samefile(model_file)
-    protect(
-        [out], [source.path for source in faces.sources] if faces else [], replace=force or in_place
-    )
+def _remove(model: Model, names: list[str]) -> Model:
+    model = enrolment.remove(model, *names)
+    for name in names:
+        trained = name in model.learned_from
+        weights = "were trained on them; fit again to undo that" if trained else "never saw them"
+        say(f"Removed the exemplars of {name}. Learned weights {weights}.")
+    return model
+
+
+def _is_in_place(out: Path, model_file: Path) -> bool:
+    # Another hard link is the same file now, but writing to it would leave the model as it is.
+    return real_path(out) == real_path(model_file)
+
+
+def _protect_update(
+    out: Path, model_file: Path, faces: Faces | None, force: bool, *others: Path | None
+) -> None:
+    inputs = [*(source.path for source in (faces.sources if faces else ())), *filter(None, others)]
+    protect([out], inputs, replace=force or _is_in_place(out, model_file))
 
 
 def _write(model: Model, out: Path) -> None:

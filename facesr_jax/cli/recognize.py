@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-from typer import Option
+from typer import Context, Option
 
 from facesr_jax import recognition
 from facesr_jax.cli import options as o
@@ -14,12 +14,14 @@ from facesr_jax.cli.images import plan_outputs
 from facesr_jax.cli.streaming import Run, default_batch_size, join_hosts, list_inputs, read_input
 from facesr_jax.devices import across_devices, replicate
 from facesr_jax.io.folders import Source
-from facesr_jax.io.jobs import Journal, origin, protect
+from facesr_jax.io.jobs import Journal, origin
 from facesr_jax.io.models import fingerprint, load
+from facesr_jax.io.outputs import check_apart, protect, sole_writer
 from facesr_jax.model import Model
 
 
 def recognize(
+    context: Context,
     model_file: o.ModelFile,
     inputs: o.Inputs = None,
     as_json: o.Json = False,
@@ -50,9 +52,13 @@ def recognize(
     sheets = plan_outputs(sources, report) if report else {}
     own = [path for source in hosts.share(sources) for path in sheets.get(source, [])]
     originals = [*(source.path for source in sources), model_file, files_from or model_file]
-    protect(own + ([out] if out else []), originals, replace=force or resume)
+    results_file = [out] if out else []
     run = Run("Recognising", sources, hosts, failures, as_json)
-    run.protect_failures_file(model_file, files_from)
+    check_apart([*results_file, *(paths[0] for paths in sheets.values())])
+    run.protect_failures_file(model_file, files_from, outputs=[results_file, *sheets.values()])
+    if out and hosts.index == 0:
+        context.with_resource(sole_writer(out, say))
+    protect(own + results_file, originals, replace=force or resume)
     if note := calibration_note(model):
         say(note)
 

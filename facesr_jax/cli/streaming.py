@@ -4,7 +4,7 @@ import itertools
 import json
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,10 +14,12 @@ import typer
 
 from facesr_jax.checks import size_text
 from facesr_jax.cli.console import progress_bars, say
+from facesr_jax.io.files import check_replaceable
 from facesr_jax.io.folders import Source, find_sources, read_path_list
 from facesr_jax.io.hosts import Hosts
 from facesr_jax.io.images import Picture
-from facesr_jax.io.jobs import Job, protect, write_json_lines
+from facesr_jax.io.jobs import Job, write_json_lines
+from facesr_jax.io.outputs import check_apart, check_output_folder, protect
 from facesr_jax.model import Model
 from facesr_jax.pipeline import faces_at_once
 
@@ -35,7 +37,9 @@ def join_hosts(
 def list_inputs(
     inputs: list[Path] | None, files_from: Path | None, out: Path | None
 ) -> list[Source]:
-    """Return the sources that the command line and `--files-from` name."""
+    """Return the sources that the command line and `--files-from` name, outside folder `out`."""
+    if out is not None:
+        check_output_folder(out)
     paths = [*(inputs or []), *(read_path_list(files_from) if files_from else [])]
     if not paths:
         raise ValueError("there are no inputs; name files or folders, or pass --files-from")
@@ -79,9 +83,16 @@ class Run:
     as_json: bool = False
     failures: Sequence[dict[str, str]] = ()
 
-    def protect_failures_file(self, *inputs: Path | None) -> None:
-        """Refuse a `--failures` file that holds anything but an earlier list of failures."""
+    def protect_failures_file(
+        self, *inputs: Path | None, outputs: Iterable[Sequence[Path]] = ()
+    ) -> None:
+        """Refuse a `--failures` file that holds anything but an earlier list of failures.
+
+        It must also keep clear of `outputs`: the groups of files that all hosts will write.
+        """
         if (path := self.failures_file) is not None:
+            check_apart([*itertools.chain.from_iterable(outputs), path])
+            check_replaceable(path)
             originals = [source.path for source in self.sources] + [p for p in inputs if p]
             protect([path], originals, replace=True)
             lines = path.read_bytes().splitlines() if path.exists() else []

@@ -115,7 +115,7 @@ def test_recognize_resumes_from_a_killed_jobs_journal(facesr, tmp_path):
     assert "--force" in facesr(*RECOGNIZE)[2]
     (tmp_path / "who.jsonl").unlink()
     Journal(tmp_path / "who.jsonl", 0).add([json.loads(line) for line in whole.splitlines()[:4]])
-    (journal,) = tmp_path.glob(".who*")
+    (journal,) = tmp_path.glob(".who*journal*")
     journal.write_bytes(journal.read_bytes()[:-20])
     assert "Recognised 4 into who.jsonl; 3 were done" in facesr(*RECOGNIZE, "--resume")[2]
 
