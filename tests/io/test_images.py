@@ -3,10 +3,8 @@ import pytest
 from PIL import Image, ImageCms
 
 from facesr_jax.io import read_picture, write_picture
-from tests.support import SHARED, faces, levels, needs_shared
-
-GREY = np.round(faces()[0][0] * 255).astype(np.uint8)
-RGB = np.dstack([GREY, GREY // 2 + 60, 255 - GREY])
+from tests.pictures import GREY, RGB
+from tests.support import SHARED, levels, needs_shared
 
 
 @pytest.mark.parametrize(
@@ -88,7 +86,9 @@ def test_every_sample_format_is_read_and_written(tmp_path):
         picture = read_picture(path)
         write_picture(tmp_path / "a.png", picture)
         np.testing.assert_allclose(
-            read_picture(tmp_path / "a.png").pixels, picture.pixels, atol=1e-6
+            read_picture(tmp_path / "a.png").pixels,
+            picture.pixels,
+            atol=0.51 / (2**picture.bits - 1),
         )
     upright, *turned = (
         read_picture(path).grey for path in sorted(SHARED.glob("formats/exif/*.jpg"))

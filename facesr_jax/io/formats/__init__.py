@@ -1,0 +1,1 @@
+"""Image formats. Each decoder returns `Samples`, which one function makes into a `Picture`."""

@@ -1,0 +1,141 @@
+"""A picture in memory, and how it is resized."""
+
+import dataclasses
+from dataclasses import dataclass
+from datetime import datetime
+
+import numpy as np
+from jaxtyping import Float
+from PIL import Image, ImageOps
+
+from facesr_jax.io import profiles
+from facesr_jax.ops.colour import LUMA_WEIGHTS
+
+
+@dataclass(frozen=True)
+class Picture:
+    """An upright image, with what is needed to write it back faithfully.
+
+    Attributes:
+        pixels: Floats in [0, 1]: [h, w] if grey, [h, w, 3] if colour. Not premultiplied.
+        alpha: Opacity in [0, 1], if the file has any.
+        bits: 16 if the file has more than 8 bits a sample, otherwise 8.
+        profile: The RGB colour profile of `pixels`. Without one they are sRGB.
+        frames: How many frames the file has. Only the first is read.
+        dpi: Pixels per inch, across and down, if the file gives a print size.
+        taken: When the photograph was taken, if the file says.
+    """
+
+    pixels: Float[np.ndarray, "h w *channels"]
+    alpha: Float[np.ndarray, "h w"] | None = None
+    bits: int = 8
+    profile: bytes | None = None
+    frames: int = 1
+    dpi: tuple[float, float] | None = None
+    taken: datetime | None = None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Height and width."""
+        return self.pixels.shape[0], self.pixels.shape[1]
+
+    @property
+    def grey(self) -> Float[np.ndarray, "h w"]:
+        """The luma of what a viewer shows: in sRGB, on white."""
+        shown = self.in_srgb().on_white().pixels
+        return shown if shown.ndim == 2 else shown @ LUMA_WEIGHTS
+
+    def in_srgb(self) -> "Picture":
+        """Return the picture with no profile. Colours beyond sRGB are clipped."""
+        if self.profile is None:
+            return self
+        pixels = self.pixels
+        if profile := self._other_than_srgb():
+            pixels = profiles.shown_in_srgb(pixels, profile)
+        return dataclasses.replace(self, pixels=pixels, profile=None)
+
+    def on_white(self) -> "Picture":
+        """Return the picture laid on a white page, with no alpha."""
+        if self.alpha is None:
+            return self
+        pixels = premultiply(self.pixels, self.alpha) + _like(self.pixels, 1 - self.alpha)
+        return dataclasses.replace(self, pixels=pixels, alpha=None)
+
+    def resized(self, shape: tuple[int, int]) -> "Picture":
+        """Return the picture at another size, by bicubic interpolation, at the same print size."""
+        dpi = self.dpi and (
+            self.dpi[0] * shape[1] / self.shape[1],
+            self.dpi[1] * shape[0] / self.shape[0],
+        )
+        if self.alpha is None:
+            return dataclasses.replace(self, pixels=resample(self.pixels, shape), dpi=dpi)
+        alpha = resample(self.alpha, shape)
+        pixels = unpremultiply(resample(premultiply(self.pixels, self.alpha), shape), alpha)
+        return dataclasses.replace(self, pixels=pixels, alpha=alpha.clip(0, 1), dpi=dpi)
+
+    def with_luma(self, grey: Float[np.ndarray, "H W"]) -> "Picture":
+        """Return the picture at the size of `grey`, with that luma and interpolated colour."""
+        resized = self.resized((grey.shape[0], grey.shape[1]))
+        if self.pixels.ndim == 2 and self.alpha is None:
+            return dataclasses.replace(resized, pixels=grey)
+        return resized.lightened((grey - resized.grey) * self.luma_gain(resized.shape))
+
+    def luma_gain(self, shape: tuple[int, int]) -> Float[np.ndarray, "H W"]:
+        """Return what turns a change of `grey`, at this size, into a change of the colour itself.
+
+        It falls to zero along the edge of a cut-out. The contrast there is with the white page,
+        and sharpening it would leave a halo on any other background.
+        """
+        if self.alpha is None:
+            return np.broadcast_to(np.float32(1), shape)
+        padded, (height, width) = np.pad(self.alpha, 1, mode="edge"), self.shape
+        step = np.zeros(self.shape, np.float32)
+        for top, left in np.ndindex(3, 3):
+            step = np.maximum(
+                step, abs(padded[top : top + height, left : left + width] - self.alpha)
+            )
+        return resample((1 - step) / np.maximum(self.alpha, 0.25), shape).clip(0)
+
+    def lightened(self, change: Float[np.ndarray, "h w"]) -> "Picture":
+        """Return the picture with `change` added to the luma that its colours have in sRGB."""
+        change, profile = _like(self.pixels, change), self._other_than_srgb()
+        if not profile:
+            return dataclasses.replace(self, pixels=self.pixels + change)
+        pixels = profiles.from_srgb(profiles.to_srgb(self.pixels, profile) + change, profile)
+        return dataclasses.replace(self, pixels=pixels)
+
+    def _other_than_srgb(self) -> bytes | None:
+        profile = self.profile if self.pixels.ndim == 3 else None
+        matters = profile and profiles.space(profile) == "rgb" and not profiles.is_srgb(profile)
+        return profile if matters else None
+
+
+def premultiply(pixels: np.ndarray, alpha: Float[np.ndarray, "h w"]) -> np.ndarray:
+    """Weigh colours by their opacity, so that a filter cannot bring out hidden ones."""
+    return pixels * _like(pixels, alpha)
+
+
+def unpremultiply(pixels: np.ndarray, alpha: Float[np.ndarray, "h w"]) -> np.ndarray:
+    """Undo `premultiply`. What is fully transparent becomes white."""
+    alpha = _like(pixels, alpha)
+    colours = np.divide(pixels, alpha, out=np.ones_like(pixels), where=alpha > 1e-5)
+    # A filter's ringing over an opacity near zero can be any size.
+    return colours.clip(-0.5, 1.5, out=colours)
+
+
+def _like(pixels: np.ndarray, plane: np.ndarray) -> np.ndarray:
+    return plane if pixels.ndim == 2 else plane[..., None]
+
+
+def resample(pixels: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    """Resize grey or colour floats with Pillow's bicubic filter."""
+    if pixels.ndim == 3:
+        return np.stack([resample(plane, shape) for plane in np.moveaxis(pixels, -1, 0)], axis=-1)
+    image = Image.fromarray(np.asarray(pixels, np.float32))
+    return np.asarray(image.resize(shape[::-1], Image.Resampling.BICUBIC))
+
+
+def fit_to(grey: Float[np.ndarray, "h w"], shape: tuple[int, int]) -> Float[np.ndarray, "H W"]:
+    """Crop an image centrally to the aspect ratio of `shape`, and resize it to that."""
+    fitted = ImageOps.fit(Image.fromarray(grey), shape[::-1], Image.Resampling.BICUBIC)
+    return np.asarray(fitted).clip(0, 1)
