@@ -1,7 +1,8 @@
 """The commands that turn images into images: `hallucinate` and `degrade`."""
 
 import dataclasses
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -17,9 +18,10 @@ from facesr_jax.cli.console import say
 from facesr_jax.cli.streaming import Run, default_batch_size, join_hosts, list_inputs, read_input
 from facesr_jax.devices import across_devices, replicate
 from facesr_jax.io.folders import Source, check_size, output_names
-from facesr_jax.io.images import Picture, fit_to, read_origin, write_picture
+from facesr_jax.io.images import Picture, fit_to, quieten_decoders, read_origin, write_picture
 from facesr_jax.io.jobs import origin, protect
 from facesr_jax.io.models import builtin_model, fingerprint, load
+from facesr_jax.io.picture import premultiply, unpremultiply
 from facesr_jax.model import Model
 from facesr_jax.ops.degradation import Degradation
 from facesr_jax.ops.patches import crop_to_multiple
@@ -27,6 +29,9 @@ from facesr_jax.settings import with_settings
 
 # An expected error of 32 grey levels is drawn as white.
 _UNCERTAINTY_GAIN = 8
+_UNCERTAINTY_ENDING = ".uncertainty.png"
+
+quieten_decoders()
 
 
 def plan_outputs(
@@ -62,13 +67,14 @@ def hallucinate(
     hosts = join_hosts(distributed, coordinator, processes, process_id)
     model = load(model_file) if model_file else builtin_model()
     sources = list_inputs(inputs, files_from, out)
-    targets = plan_outputs(sources, out, (".png", ".uncertainty.png")[: 1 + uncertainty])
+    targets = plan_outputs(sources, out, (".png", _UNCERTAINTY_ENDING)[: 1 + uncertainty])
     originals = [source.path for source in sources]
     own = [path for source in hosts.share(sources) for path in targets[source]]
     protect(own, originals, replace=force or resume)
     run = Run("Hallucinating", sources, hosts, failures)
     run.protect_failures_file(model_file, files_from)
     recipe, model, skipped, written = fingerprint(model), replicate(model), [], 0
+    remove_old_map = _map_remover(targets) if force and not uncertainty else None
 
     def read(source: Source) -> tuple[Picture, str] | None:
         stamp = origin(source, recipe)
@@ -85,15 +91,24 @@ def hallucinate(
         return None if picture is None else (picture, stamp)
 
     def write(paths: list[Path], picture: Picture, stamp: str, images: list[np.ndarray]) -> None:
-        write_picture(paths[0], picture.with_luma(images[0]), origin=stamp)
+        sharp = picture.with_luma(images[0])
+        if remove_old_map:
+            remove_old_map(paths[0])
+        write_picture(paths[0], sharp, origin=stamp)
         if uncertainty:
-            write_picture(paths[1], Picture(_UNCERTAINTY_GAIN * images[1]), origin=stamp)
+            guessed = Picture(_UNCERTAINTY_GAIN * images[1], dpi=sharp.dpi)
+            write_picture(paths[1], guessed, origin=stamp)
 
     size = batch_size if batch_size and model.shape else default_batch_size(model)
     with run.job(size) as job:
         for batch in job.batches(read):
             low = job.stack([picture.grey for _, (picture, _) in batch])
-            results = across_devices(_with_uncertainty if uncertainty else _plain, model, low)
+            try:
+                results = across_devices(_with_uncertainty if uncertainty else _plain, model, low)
+            except ValueError as error:
+                for source, _ in batch:
+                    job.fail(source, error)
+                continue
             for row, (source, item) in enumerate(batch):
                 job.write(source, partial(write, targets[source], *item, [r[row] for r in results]))
             written += len(batch)
@@ -104,13 +119,42 @@ def hallucinate(
     run.finish(written + len(skipped))
 
 
+def _map_remover(targets: dict[Source, list[Path]]) -> Callable[[Path], None]:
+    """Return a function that removes the uncertainty map of a picture about to be replaced."""
+
+    def identity(path: Path) -> tuple[int, int]:
+        status = path.stat()
+        return status.st_dev, status.st_ino
+
+    inputs = {identity(source.path) for source in targets if os.path.exists(source.path)}
+    outputs = {str(paths[0]).casefold() for paths in targets.values()}
+
+    def remove(picture: Path) -> None:
+        old = picture.with_name(picture.name.removesuffix(".png") + _UNCERTAINTY_ENDING)
+        # A map carries the same origin as the picture that it was written with.
+        is_ours = (stamp := read_origin(old)) is not None and stamp == read_origin(picture)
+        if is_ours and str(old).casefold() not in outputs and identity(old) not in inputs:
+            old.unlink()
+
+    return remove
+
+
 def _plain(model: Model, low: jax.Array) -> list[jax.Array]:
-    return [pipeline.hallucinate(model, low)]
+    return _as_batches(pipeline.hallucinate(model, _alone_or_stacked(low)))
 
 
 def _with_uncertainty(model: Model, low: jax.Array) -> list[jax.Array]:
-    explanation = pipeline.explain(model, low)
-    return [explanation.image, explanation.uncertainty]
+    explanation = pipeline.explain(model, _alone_or_stacked(low))
+    return _as_batches(explanation.image, explanation.uncertainty)
+
+
+def _alone_or_stacked(low: jax.Array) -> jax.Array:
+    # A stack of one crop that is 3 or 4 pixels wide has the shape of a colour image.
+    return low[0] if len(low) == 1 else low
+
+
+def _as_batches(*images: jax.Array) -> list[jax.Array]:
+    return [image.reshape(-1, *image.shape[-2:]) for image in images]
 
 
 def degrade(
@@ -138,10 +182,10 @@ def degrade(
     run, told, written = Run("Degrading", sources), set(), 0
     with run.job(1) as job:
         for ((source, picture),) in job.batches(lambda source: source.read(say)):
-            planes = np.moveaxis(np.atleast_3d(picture.pixels), -1, 0)
-            planes = planes if picture.alpha is None else np.vstack([planes, picture.alpha[None]])
+            planes, zoom = _premultiplied_planes(picture), 1.0
             if shape:
                 planes = np.stack([fit_to(np.ascontiguousarray(plane), shape) for plane in planes])
+                zoom = max(shape[0] / picture.shape[0], shape[1] / picture.shape[1])
             kept = crop_to_multiple(planes, degradation.scale)
             if not kept.size:
                 job.fail(source, ValueError("it is smaller than the scale; use a larger image"))
@@ -150,25 +194,42 @@ def degrade(
                 told.add(planes.shape)
                 say(f"Cropping {size_text(planes.shape[1:])} to {size_text(kept.shape[1:])}.")
             key = jax.random.fold_in(jax.random.key(seed), source.number)
-            job.write(
-                source,
-                partial(
-                    write_picture, targets[source][0], _shrunk(degradation, key, picture, kept)
-                ),
-            )
+            small = _shrunk(degradation, key, picture, kept, zoom / degradation.scale)
+            job.write(source, partial(write_picture, targets[source][0], small))
             written += 1
     run.finish(written)
     say(f"Wrote {written} to {out}.")
 
 
+def _premultiplied_planes(picture: Picture) -> np.ndarray:
+    pixels = np.atleast_3d(picture.pixels)
+    if picture.alpha is not None:
+        pixels = np.dstack([premultiply(pixels, picture.alpha), picture.alpha])
+    return np.moveaxis(pixels, -1, 0)
+
+
 def _shrunk(
-    degradation: Degradation, key: jax.Array, picture: Picture, planes: np.ndarray
+    degradation: Degradation, key: jax.Array, picture: Picture, planes: np.ndarray, zoom: float
 ) -> Picture:
-    colours = 1 if picture.pixels.ndim == 2 else 3
+    def channels_last(planes: jax.Array | np.ndarray) -> np.ndarray:
+        return np.moveaxis(np.asarray(planes), 0, -1)
+
     # One key for all channels gives them one kernel, and noise of the stated level in the luma.
-    low = np.moveaxis(np.asarray(_simulate(degradation, key, planes[:colours])), 0, -1)
-    alpha = None if picture.alpha is None else np.asarray(degradation(planes[-1]))
-    return dataclasses.replace(picture, pixels=low[..., 0] if colours == 1 else low, alpha=alpha)
+    if picture.alpha is None:
+        low, alpha = channels_last(_simulate(degradation, key, planes)), None
+    else:
+        colours, opacity = planes[:-1], planes[-1]
+        # Some kernels darken the border, which must not turn it transparent.
+        alpha = np.asarray(degradation(opacity) / degradation(np.ones_like(opacity)))
+        # Noise and a drawn kernel do not act on alpha, so they are found on an opaque copy, whose
+        # hidden parts have the mean colour, and added to the straight colour.
+        mean = colours.sum(axis=(1, 2), keepdims=True) / max(opacity.sum(), 1e-6)
+        opaque = colours + mean * (1 - opacity)
+        faults = _simulate(degradation, key, opaque) - degradation(opaque)
+        low = unpremultiply(channels_last(degradation(colours)), alpha) + channels_last(faults)
+    dpi = picture.dpi and (picture.dpi[0] * zoom, picture.dpi[1] * zoom)
+    pixels = low[..., 0] if picture.pixels.ndim == 2 else low
+    return dataclasses.replace(picture, pixels=pixels, alpha=alpha, dpi=dpi)
 
 
 _simulate = jax.jit(jax.vmap(Degradation.simulate, (None, None, 0)))

@@ -11,13 +11,14 @@ from facesr_jax.cli import options as o
 from facesr_jax.cli.console import printable, say
 from facesr_jax.cli.images import plan_outputs
 from facesr_jax.cli.streaming import Run, list_inputs
-from facesr_jax.io.images import Picture, write_picture
+from facesr_jax.io.images import Picture, read_origin, write_picture
 from facesr_jax.io.jobs import protect
 from facesr_jax.io.models import builtin_model, load
 from facesr_jax.photo.alignment import check_eyes
 from facesr_jax.photo.restoration import check_enlargement
 
 _SHEET_PAIRS_ACROSS = 4
+_SHEET_ORIGIN = "sheet of faces"
 
 
 def restore(
@@ -50,7 +51,7 @@ def restore(
             try:
                 check_enlargement(picture.shape, scale)
                 faces = (
-                    list(find(picture))
+                    list(find(picture.in_srgb().on_white()))
                     if find
                     else [check_eyes(np.array(given), picture.shape, "--eyes")]
                 )
@@ -58,7 +59,9 @@ def restore(
                 enlarged, sheet = targets[source]
                 write_picture(enlarged, result.picture)
                 if faces:
-                    write_picture(sheet, _sheet(result))
+                    write_picture(sheet, _sheet(result), origin=_SHEET_ORIGIN)
+                elif read_origin(sheet) == _SHEET_ORIGIN:
+                    sheet.unlink()
             except (ValueError, OSError) as error:
                 job.fail(source, error)
                 continue

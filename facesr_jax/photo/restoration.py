@@ -1,5 +1,6 @@
 """Enlarge a photograph, and blend a hallucinated version of each face into it."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -42,7 +43,7 @@ _BLURRY_POWER_RATIO = 0.06
 
 
 class Restoration(NamedTuple):
-    """The enlarged photograph, and each face in it before (bicubic) and after."""
+    """The enlarged photograph, and each face in it before (bicubic) and after, on white."""
 
     picture: Picture
     before: list[np.ndarray]
@@ -75,18 +76,17 @@ def restore(
     target = None if model.shape is None else locate_eyes(np.asarray(model.mean_face))
     patches = [_face_patch(model, target, grey, refine_eyes(grey, eyes), scale) for eyes in faces]
     regions = [patch.region(enlarged.shape) for patch in patches]
-    before = [_thumbnail(enlarged.pixels[region]) for region in regions]
+    before = [_thumbnail(_part(enlarged, region)) for region in regions]
 
-    pixels = np.array(enlarged.pixels)
+    restored = dataclasses.replace(enlarged, pixels=np.array(enlarged.pixels), frames=1)
+    gain = picture.luma_gain(enlarged.shape)
     for patch, region in zip(patches, regions, strict=True):
         # Where faces overlap, each pixel goes mostly to the one whose middle is nearest.
         claims = sum(other.over(region, other.claim) for other in patches)
         change = patch.over(region, patch.change * patch.claim) / (claims + 1e-12)
-        np.atleast_3d(pixels[region])[...] += change[..., None]
-    after = [_thumbnail(pixels[region]) for region in regions]
-    return Restoration(
-        Picture(pixels, enlarged.alpha, picture.bits, picture.profile), before, after
-    )
+        restored.pixels[region] = _part(restored, region).lightened(change * gain[region]).pixels
+    after = [_thumbnail(_part(restored, region)) for region in regions]
+    return Restoration(restored, before, after)
 
 
 def blur_factor(grey: np.ndarray, eyes: Eyes) -> float:
@@ -192,6 +192,12 @@ def _fade(size: int, start: float, end: float) -> np.ndarray:
     return ramp**2 * (3 - 2 * ramp)
 
 
-def _thumbnail(pixels: np.ndarray) -> np.ndarray:
+def _part(picture: Picture, region: tuple[slice, slice]) -> Picture:
+    alpha = None if picture.alpha is None else picture.alpha[region]
+    return dataclasses.replace(picture, pixels=picture.pixels[region], alpha=alpha)
+
+
+def _thumbnail(picture: Picture) -> np.ndarray:
+    pixels = picture.on_white().pixels
     shrink = max(len(pixels) / 400, 1)
     return resample(pixels, (round(len(pixels) / shrink), max(round(pixels.shape[1] / shrink), 1)))
