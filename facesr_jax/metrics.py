@@ -1,4 +1,7 @@
-"""Image quality scores, one for each image, for pixels in [0, 1]."""
+"""Image quality scores, one for each image, for pixels in [0, 1].
+
+Behind two other axes, a last one of up to four entries holds channels, which are scored together.
+"""
 
 import chex
 import jax.numpy as jnp
@@ -7,7 +10,7 @@ from jaxtyping import Array, Float
 
 from facesr_jax.ops.linear import separable
 
-Images = Float[Array, "*batch H W"]
+Images = Float[Array, "*batch H W"] | Float[Array, "*batch H W 3"]
 Scores = Float[Array, "*batch"]
 
 
@@ -18,8 +21,8 @@ def quantise(images: Images) -> Images:
 
 def rmse(images: Images, truth: Images) -> Scores:
     """Return the root-mean-square error, on the 0-255 scale."""
-    chex.assert_equal_shape([images, truth], exception_type=ValueError)
-    return 255 * jnp.sqrt(jnp.mean((images - truth) ** 2, axis=(-2, -1)) + 1e-20)
+    images, truth = _planes(images, truth)
+    return 255 * jnp.sqrt(jnp.mean((images - truth) ** 2, axis=(-3, -2, -1)) + 1e-20)
 
 
 def psnr(images: Images, truth: Images) -> Scores:
@@ -29,7 +32,7 @@ def psnr(images: Images, truth: Images) -> Scores:
 
 def ssim(images: Images, truth: Images) -> Scores:
     """Return structural similarity under an 11x11 Gaussian window of sigma 1.5 (Wang et al.)."""
-    chex.assert_equal_shape([images, truth], exception_type=ValueError)
+    images, truth = _planes(images, truth)
 
     def window(size: int) -> np.ndarray:
         reach = min(5, (size - 1) // 2)
@@ -45,4 +48,13 @@ def ssim(images: Images, truth: Images) -> Scores:
     first, second = moments[:2] + 0.5
     brightness = (2 * first * second + 0.01**2) / (first**2 + second**2 + 0.01**2)
     structure = (2 * covariance + 0.03**2) / (variances + 0.03**2)
-    return jnp.mean(brightness * structure, axis=(-2, -1))
+    return jnp.mean(brightness * structure, axis=(-3, -2, -1))
+
+
+def _planes(images: Images, truth: Images) -> list[Float[Array, "*batch channels H W"]]:
+    chex.assert_equal_shape([images, truth], exception_type=ValueError)
+    for x in (images, truth):
+        if not jnp.issubdtype(x.dtype, jnp.floating):
+            raise ValueError(f"pixels must be floats in [0, 1], not {x.dtype}; divide by 255")
+    has_channels = images.ndim > 2 and images.shape[-1] <= 4
+    return [jnp.moveaxis(x if has_channels else x[..., None], -1, -3) for x in (images, truth)]

@@ -2,15 +2,14 @@
 
 import logging
 import sys
-import warnings
 from collections.abc import Sequence
 
 import typer
-from PIL import Image
 
 from facesr_jax.cli import demo, evaluate, images, models, recognize, restore
 from facesr_jax.cli.cache import compilation_cache
 from facesr_jax.cli.console import say
+from facesr_jax.io.images import quieten_decoders
 
 app = typer.Typer(
     help="Turn tiny faces into sharp ones, and recognise who they show.",
@@ -38,8 +37,7 @@ for command in (
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. Bad input ends it with one line and no traceback."""
     logging.basicConfig(format="%(message)s")
-    # Pillow warns below this package's own limit, which is the one that applies.
-    warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+    quieten_decoders()
     try:
         with compilation_cache():
             app(arguments, prog_name="facesr")

@@ -18,9 +18,10 @@ from facesr_jax.cli.console import say
 from facesr_jax.cli.streaming import Run, default_batch_size, join_hosts, list_inputs, read_input
 from facesr_jax.devices import across_devices, replicate
 from facesr_jax.io.folders import Source, check_size, output_names
-from facesr_jax.io.images import Picture, fit_to, quieten_decoders, read_origin, write_picture
-from facesr_jax.io.jobs import origin, protect
+from facesr_jax.io.images import Picture, fit_to, read_origin, write_picture
+from facesr_jax.io.jobs import origin
 from facesr_jax.io.models import builtin_model, fingerprint, load
+from facesr_jax.io.outputs import protect
 from facesr_jax.io.picture import premultiply, unpremultiply
 from facesr_jax.model import Model
 from facesr_jax.ops.degradation import Degradation
@@ -30,8 +31,6 @@ from facesr_jax.settings import with_settings
 # An expected error of 32 grey levels is drawn as white.
 _UNCERTAINTY_GAIN = 8
 _UNCERTAINTY_ENDING = ".uncertainty.png"
-
-quieten_decoders()
 
 
 def plan_outputs(
@@ -72,7 +71,7 @@ def hallucinate(
     own = [path for source in hosts.share(sources) for path in targets[source]]
     protect(own, originals, replace=force or resume)
     run = Run("Hallucinating", sources, hosts, failures)
-    run.protect_failures_file(model_file, files_from)
+    run.protect_failures_file(model_file, files_from, outputs=targets.values())
     recipe, model, skipped, written = fingerprint(model), replicate(model), [], 0
     remove_old_map = _map_remover(targets) if force and not uncertainty else None
 

@@ -12,8 +12,8 @@ from facesr_jax.cli.console import printable, say
 from facesr_jax.cli.images import plan_outputs
 from facesr_jax.cli.streaming import Run, list_inputs
 from facesr_jax.io.images import Picture, read_origin, write_picture
-from facesr_jax.io.jobs import protect
 from facesr_jax.io.models import builtin_model, load
+from facesr_jax.io.outputs import protect
 from facesr_jax.photo.alignment import check_eyes
 from facesr_jax.photo.restoration import check_enlargement
 
@@ -51,7 +51,7 @@ def restore(
             try:
                 check_enlargement(picture.shape, scale)
                 faces = (
-                    list(find(picture.in_srgb().on_white()))
+                    list(find(picture))
                     if find
                     else [check_eyes(np.array(given), picture.shape, "--eyes")]
                 )

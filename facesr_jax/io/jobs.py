@@ -13,7 +13,6 @@ import numpy as np
 
 from facesr_jax.io.files import hidden_beside, open_private, write_text
 from facesr_jax.io.folders import Source
-from facesr_jax.io.outputs import protect as protect
 
 T = TypeVar("T")
 

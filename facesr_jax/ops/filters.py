@@ -13,6 +13,8 @@ def gaussian_blur(images: Float[Array, "*batch H W"], sigma: ArrayLike) -> Array
 
     def matrix(size: int) -> Array:
         lag = jnp.asarray(np.arange(size) - np.arange(size)[:, None], images.dtype)
+        # The barrier stops the compiler from slowly folding the softmax of a constant sigma.
+        lag = jax.lax.optimization_barrier(lag)
         weights = jax.nn.softmax(-0.5 * (lag / sigma) ** 2, axis=1)
         return jnp.where(weights > 1e-12, weights, 0)  # denormal products are slow
 

@@ -42,7 +42,9 @@ class Detector:
 
     def __call__(self, picture: Picture) -> Float[np.ndarray, "faces 2 2"]:
         """Return each face's eyes as [[x, y], [x, y]], from left to right across the picture."""
-        rgb = np.broadcast_to(np.atleast_3d(picture.pixels), (*picture.shape, 3))
+        rgb = np.broadcast_to(
+            np.atleast_3d(picture.in_srgb().on_white().pixels), (*picture.shape, 3)
+        )
         image = Image.fromarray((rgb.clip(0, 1) * 255 + 0.5).astype(np.uint8))
         # YuNet finds faces of about 20 to 300 pixels, so each size gets a zoom that suits it.
         zooms = [z for z in (4, 2) if z**2 * image.width * image.height <= _MOST_SEARCHED_PIXELS]

@@ -50,7 +50,11 @@ def _tangent(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[A
 
 @jax.custom_jvp
 def on_active_columns(
-    solution: Float[Array, " n"], pull: Array, atoms: Float[Array, "n d"], weights: Array, ridge: Array
+    solution: Float[Array, " n"],
+    pull: Array,
+    atoms: Float[Array, "n d"],
+    weights: Array,
+    ridge: Array,
 ) -> Float[Array, " n"]:
     """Return `solution`, with the gradient that keeps `pull` at zero wherever it is not zero.
 
@@ -60,7 +64,9 @@ def on_active_columns(
 
 
 @on_active_columns.defjvp
-def _columns_tangent(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+def _columns_tangent(
+    primals: tuple[Array, ...], tangents: tuple[Array, ...]
+) -> tuple[Array, Array]:
     solution, _, atoms, weights, ridge = primals
     scale = (solution != 0) * jax.lax.rsqrt(einsum("nd,d->n", atoms**2, weights**2) + ridge + 1e-20)
     precision = jnp.finfo(solution.dtype).eps

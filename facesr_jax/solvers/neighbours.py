@@ -144,7 +144,9 @@ def _settle(
     return jax.lax.while_loop(lambda x: x[2].any(), settle_some, (found, doubtful, doubtful))[:2]
 
 
-def _best_rows(queries: Array, table: Array, centre: Array | int, offsets: Array, k: int) -> tuple[Array, Array]:
+def _best_rows(
+    queries: Array, table: Array, centre: Array | int, offsets: Array, k: int
+) -> tuple[Array, Array]:
     """Return the `k` largest of query · (row - centre) - offset for each query, and their rows.
 
     The table is scored a tile at a time, and only each block's best score is kept. The k best

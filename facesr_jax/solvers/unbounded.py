@@ -71,7 +71,9 @@ class Signal(NamedTuple):
     def _solve_block(self, block: Array, start: Array, slope: Array) -> Array:
         """Run FISTA on the change of some coefficients, which floats resolve more finely."""
         atoms = self.dictionary[block] * self.weights
-        gram = einsum("id,jd->ij", atoms, atoms) + self.ridge * jnp.eye(len(atoms), dtype=start.dtype)
+        gram = einsum("id,jd->ij", atoms, atoms) + self.ridge * jnp.eye(
+            len(atoms), dtype=start.dtype
+        )
         rate = _safe_steps(gram)
 
         def descend(change: Array) -> Array:

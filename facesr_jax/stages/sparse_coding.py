@@ -43,7 +43,7 @@ class SparseCoding(Stage):
         contrast_floor: The least root-mean-square feature that a patch is scaled by.
         stride: Distance between patches.
         schedule: Solve each patch alone (Eq. 9), or in a raster scan with the overlap term.
-        working_set: Most atoms that a patch uses.
+        working_set: Most atoms that a patch uses. A lower `sparsity` needs more.
         rounds: Most renewals of the working set.
         parts: A large dictionary is cut into this many, and each round looks through the next.
         steps: FISTA steps in each round.
@@ -65,13 +65,13 @@ class SparseCoding(Stage):
     contrast_floor: float = fixed(0.01, least=1e-5, most=10)
     stride: int = static(4, most=64)
     schedule: Literal["independent", "raster"] = static("independent")
-    working_set: int = static(16, most=512)
-    rounds: int = static(4, most=1000)
+    working_set: int = static(20, most=512)
+    rounds: int = static(8, most=1000)
     parts: int = static(1, most=1000)
-    steps: int = static(20, most=100_000)
-    tolerance: float = static(0.01, least=0, most=1)
-    sparsity: float = traced(0.1, least=1e-5)
-    ridge: float = 0.05
+    steps: int = static(30, most=100_000)
+    tolerance: float = static(1e-4, least=0, most=1)
+    sparsity: float = traced(0.3, least=1e-5)
+    ridge: float = 0.1
     agreement: float = 1.0
 
     def grid(self, scale: int) -> Grid:

@@ -35,7 +35,9 @@ def test_nearest_agrees_with_scipy_whether_or_not_sketches_help(kind, random):
     assert all(len(set(row)) == 10 for row in found)
 
 
-@pytest.mark.parametrize(("width", "clusters"), [(3, [300]), (3, [-300, 300]), (40, [0, 300, 9000])])
+@pytest.mark.parametrize(
+    ("width", "clusters"), [(3, [300]), (3, [-300, 300]), (40, [0, 300, 9000])]
+)
 def test_rows_far_from_the_origin_are_told_apart(width, clusters, random):
     points = random.choice(clusters, (5100, 1)) + 0.05 * random.standard_normal((5100, width))
     queries, bank = np.split(points.astype(np.float32), [100])
