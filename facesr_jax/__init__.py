@@ -1,17 +1,31 @@
 """Face hallucination and recognition in JAX."""
 
 from facesr_jax import io, metrics, ops, photo, solvers
-from facesr_jax.devices import across_devices
-from facesr_jax.enrolment import enroll, remove
 from facesr_jax.evaluation import Evaluation, evaluate
-from facesr_jax.exporting import export
-from facesr_jax.fitting import fit
 from facesr_jax.io.configs import Config, load_config
 from facesr_jax.io.models import builtin_model, load, save
+from facesr_jax.kernels import across_devices
 from facesr_jax.model import Model
-from facesr_jax.ops.degradation import Degradation
-from facesr_jax.pipeline import Explanation, explain, hallucinate, hallucinate_colour
-from facesr_jax.recognition import Recognition, calibrate, recognize, vote_map
+from facesr_jax.ops.operators import (
+    Convolution,
+    Damage,
+    Degradation,
+    Frames,
+    Masked,
+    Operator,
+    RandomDamage,
+)
+from facesr_jax.pipeline import Explanation, explain, export, hallucinate, hallucinate_colour
+from facesr_jax.recognition import (
+    Matcher,
+    PatchVoting,
+    Recognition,
+    calibrate,
+    enroll,
+    recognize,
+    remove,
+    vote_map,
+)
 from facesr_jax.settings import fixed, pytree, static, traced
 from facesr_jax.stages import (
     BackProjection,
@@ -20,29 +34,35 @@ from facesr_jax.stages import (
     LocalRegression,
     NMFSubspace,
     PatchMRF,
-    PatchVoting,
     Projection,
     SparseCoding,
     Stage,
     Training,
     Voter,
 )
-from facesr_jax.tuning import tune
+from facesr_jax.training import fit, tune
 
 __all__ = [
     "BackProjection",
     "Config",
+    "Convolution",
+    "Damage",
     "Degradation",
     "Evaluation",
     "ExemplarStage",
     "Explanation",
+    "Frames",
     "LearnedPrior",
     "LocalRegression",
+    "Masked",
+    "Matcher",
     "Model",
     "NMFSubspace",
+    "Operator",
     "PatchMRF",
     "PatchVoting",
     "Projection",
+    "RandomDamage",
     "Recognition",
     "SparseCoding",
     "Stage",

@@ -1,28 +1,33 @@
 """Run a model's stages, from the bicubic enlargement to the finished face."""
 
-from collections.abc import Callable
+import dataclasses
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from facesr_jax.checks import as_grey, as_pixels
-from facesr_jax.chunks import map_chunks
+from facesr_jax.checks import as_inputs
+from facesr_jax.kernels import faces_at_once, map_chunks
 from facesr_jax.model import Model
-from facesr_jax.ops.colour import luma, recolour
+from facesr_jax.ops.colour import luma_of_planes
 from facesr_jax.ops.filters import gaussian_blur
-from facesr_jax.ops.resizing import enlarge
+from facesr_jax.ops.operators import Operator
+from facesr_jax.settings import with_settings
+from facesr_jax.stages.arrays import in_precision
 from facesr_jax.stages.base import Diagnostics, Hidden, High, Low, refine
 
 
 class Explanation(NamedTuple):
-    """How a result came about.
+    """How a result came about. Images and residual are in colour if the input was.
 
     Attributes:
         images: The bicubic enlargement, then the estimate after each stage.
         diagnostics: What each stage reports.
-        uncertainty: How much each pixel was guessed: its expected error, on the pixels' scale.
+        uncertainty: How much each pixel was guessed: its luma's expected error.
         residual: The input minus the degraded result.
     """
 
@@ -37,31 +42,89 @@ class Explanation(NamedTuple):
         return self.images[-1]
 
 
-def hallucinate(model: Model, low: Float[ArrayLike, "*batch h w"]) -> Float[Array, "*batch H W"]:
-    """Return sharp faces, `scale` times the size of the grey inputs in [0, 1], and not clipped."""
-    return _hallucinate(model, as_grey(low, "the input", model.input_shape))
+def hallucinate(
+    model: Model, low: Float[ArrayLike, "*batch h w"], *, degradation: Operator | None = None
+) -> Float[Array, "*batch H W"]:
+    """Return sharp faces, `scale` times the size of the grey inputs in [0, 1], and not clipped.
+
+    `degradation` says how these inputs came about, if not by the model's own operator.
+    """
+    return sharpened(model, *checked_call(model, low, degradation, colour=False))
 
 
 def hallucinate_colour(
-    model: Model, low: Float[ArrayLike, "*batch h w 3"]
+    model: Model, low: Float[ArrayLike, "*batch h w 3"], *, degradation: Operator | None = None
 ) -> Float[Array, "*batch H W 3"]:
-    """Return RGB faces whose luma comes from the model and whose chroma is interpolated."""
-    rgb = as_pixels(low, "the input")
-    if rgb.ndim < 3 or rgb.shape[-1] != 3:
-        raise ValueError(f"the input must have the shape [..., h, w, 3], not {rgb.shape}")
-    return recolour(hallucinate(model, luma(rgb)), rgb)
+    """Return RGB faces. Unless the model has learned colour, their chroma is interpolated."""
+    return sharpened(model, *checked_call(model, low, degradation, colour=True))
 
 
-def explain(model: Model, low: Float[ArrayLike, "*batch h w"]) -> Explanation:
+def explain(
+    model: Model, low: Float[ArrayLike, "*batch h w"], *, degradation: Operator | None = None
+) -> Explanation:
     """Return each stage's image and diagnostics, an uncertainty map and the residual."""
-    return _explain(model, as_grey(low, "the input", model.input_shape))
+    return explained(model, *checked_call(model, low, degradation, colour=None))
+
+
+def export(
+    model: Model,
+    *,
+    input_shape: tuple[int, ...] | None = None,
+    platforms: Sequence[str] | None = None,
+) -> jax.export.Exported:
+    """Return `hallucinate` for [batch, h, w] inputs, with the model built in and any batch size.
+
+    Args:
+        model: What to export.
+        input_shape: Height and width of an input, for a model that takes any size. With a last
+            entry of 3 after those, the program is `hallucinate_colour`.
+        platforms: Any of "cpu", "cuda", "rocm" and "tpu"; by default this machine's.
+    """
+    if (shape := input_shape or model.input_shape) is None:
+        raise ValueError("this model takes inputs of any size; pass input_shape")
+    (batch,) = jax.export.symbolic_shape("batch")
+    function = hallucinate_colour if len(shape) > 2 and shape[-1] == 3 else hallucinate
+
+    def run(low: jax.Array) -> jax.Array:
+        # The barrier stops the compiler from slowly folding the model's arrays as constants.
+        return function(jax.lax.optimization_barrier(model), low)
+
+    inputs = jax.ShapeDtypeStruct((batch, *shape), jnp.float32)
+    return jax.export.export(jax.jit(run), platforms=platforms)(inputs)
+
+
+def checked_call(
+    model: Model, low: ArrayLike, degradation: Operator | None, *, colour: bool | None
+) -> tuple[Array, Operator | None, bool]:
+    """Return the inputs, their operator unless it is the model's own, and whether they are RGB."""
+    told = other_operator(model, degradation)
+    inputs, is_colour = as_inputs(low, told or model.degradation, model.shape, colour)
+    return inputs, told, is_colour
+
+
+def other_operator(model: Model, degradation: Operator | None) -> Operator | None:
+    """Return a checked operator for one call, or None if it is known to be the model's own."""
+    if degradation is None or degradation is model.degradation:
+        return None
+    if not isinstance(degradation, Operator):
+        raise ValueError(
+            f"degradation must be an Operator, such as Degradation(), not {degradation!r}"
+        )
+    told = with_settings(degradation)
+    (ours, structure), (theirs, other) = map(jax.tree.flatten, (model.degradation, told))
+    is_known = not any(isinstance(leaf, jax.core.Tracer) for leaf in ours + theirs)
+    return (
+        None
+        if is_known and len({structure, other}) == 1 and all(map(np.array_equal, ours, theirs))
+        else told
+    )
 
 
 def run_stages(
     model: Model, low: Low, hidden: Hidden = None, *, stop: int | None = None
 ) -> tuple[list[High], list[Diagnostics]]:
-    """Return the estimates and diagnostics of the stages before `stop`, for one batch."""
-    images, notes = [enlarge(low, model.degradation.scale)], []
+    """Return the estimates and diagnostics of the stages before `stop`, in the model's planes."""
+    images, notes = [model.degradation.enlarge(low)], []
     for stage, arrays in zip(model.stages[:stop], model.arrays, strict=False):
         image, note = refine(stage, arrays, model.degradation, low, images[-1], hidden)
         images.append(image)
@@ -69,41 +132,84 @@ def run_stages(
     return images, notes
 
 
-def faces_at_once(shape: tuple[int, ...]) -> int:
-    """Return how many faces of this size to hold in one device's memory at a time."""
-    pixels = 2**20 if jax.default_backend() == "cpu" else 2**23
-    return max(pixels // (shape[0] * shape[1]), 1)
+def run(
+    model: Model,
+    low: Low,
+    hidden: Hidden = None,
+    *,
+    told: Operator | None = None,
+    colour: bool = False,
+    stop: int | None = None,
+) -> tuple[list[High], list[Diagnostics]]:
+    """Return `run_stages` for one batch from any operator, in grey or as [batch, 3, ...]."""
+    if colour and not model.colour:
+        images, notes = run(model, luma_of_planes(low), hidden, told=told, stop=stop)
+        plain = (told or model.degradation).enlarge(low)
+        return [plain + (image - images[0])[:, None] for image in images], notes
+    if model.colour and not colour:
+        planes = jnp.stack([low] * 3, axis=1)
+        images, notes = run(model, planes, hidden, told=told, colour=True, stop=stop)
+        return [luma_of_planes(image) for image in images], notes
+    if told is None or all(stage.suits_any_operator for stage in model.stages):
+        model = dataclasses.replace(model, degradation=told or model.degradation)
+        return run_stages(model, low, hidden, stop=stop)
+    images, notes = run_stages(model, as_own_input(model, told, low), hidden, stop=stop)
+    return [told.enlarge(low), *images[1:-1], told.project(images[-1], low)], notes
+
+
+def as_own_input(model: Model, told: Operator, low: Low) -> Low:
+    """Return about what the model's own operator would have made of another one's faces."""
+    return model.degradation(told.project(told.enlarge(low), low))
 
 
 def over_faces(
-    function: Callable[[Model, Low, Hidden], Any], model: Model, low: Array, hidden: Hidden = None
+    function: Callable[[Model, Low, Hidden], Any],
+    model: Model,
+    low: Array,
+    hidden: Hidden = None,
+    *,
+    told: Operator | None = None,
+    colour: bool = False,
 ) -> Any:
-    """Apply a function of one batch to inputs with any leading axes, in bounded memory."""
-    model = jax.tree.map(lambda leaf: jnp.asarray(leaf, low.dtype), model)
-    *lead, height, width = low.shape
-    scale = model.degradation.scale
-    results = map_chunks(
-        lambda chunk: function(model, *chunk),
-        (low.reshape(-1, height, width), hidden),
-        faces_at_once((height * scale, width * scale)),
-    )
+    """Apply a function of one batch to inputs with any leading axes, in bounded memory.
+
+    RGB inputs reach it as [batch, 3, ...].
+    """
+    model, operator = in_precision(model, low.dtype), told or model.degradation
+    rank = len(operator.own_axes(low[..., 0] if colour else low)) + colour
+    lead, low = low.shape[:-rank], low.reshape(-1, *low.shape[-rank:])
+    low = jnp.moveaxis(low, -1, 1) if colour else low
+    size = faces_at_once((*low.shape[1:], operator.scale**2))
+    results = map_chunks(lambda chunk: function(model, *chunk), (low, hidden), size)
     return jax.tree.map(lambda x: x.reshape(*lead, *x.shape[1:]), results)
 
 
-@jax.jit
-def _hallucinate(model: Model, low: Array) -> Array:
-    return over_faces(lambda *batch: run_stages(*batch)[0][-1], model, low)
+@partial(jax.jit, static_argnums=3)
+def sharpened(model: Model, low: Array, told: Operator | None, colour: bool) -> Array:
+    """Return the results for inputs that `checked_call` has passed."""
+
+    def batch(model: Model, low: Low, hidden: Hidden) -> Array:
+        image = run(model, low, hidden, told=told, colour=colour)[0][-1]
+        return jnp.moveaxis(image, 1, -1) if colour else image
+
+    return over_faces(batch, model, low, told=told, colour=colour)
 
 
-@jax.jit
-def _explain(model: Model, low: Array) -> Explanation:
+@partial(jax.jit, static_argnums=3)
+def explained(model: Model, low: Array, told: Operator | None, colour: bool) -> Explanation:
+    """Return the explanation for inputs that `checked_call` has passed."""
+
     def batch(model: Model, low: Low, hidden: Hidden) -> Explanation:
-        images, notes = run_stages(model, low, hidden)
+        operator = told or model.degradation
+        images, notes = run(model, low, hidden, told=told, colour=colour)
         spreads = [note["spread"] for note in notes if "spread" in note]
         # Without a stage's own account, the detail that was added shows where it was guessed.
-        added = gaussian_blur((images[-1] - images[0]) ** 2, model.degradation.scale / 2)
+        added = images[-1] - images[0]
+        added = gaussian_blur((luma_of_planes(added) if colour else added) ** 2, operator.scale / 2)
         uncertainty = spreads[-1] if spreads else jnp.sqrt(added + 1e-12)
-        residual = low - model.degradation(images[-1])
+        residual = operator.residual(images[-1], low)
+        if colour:
+            *images, residual = (jnp.moveaxis(x, 1, -1) for x in (*images, residual))
         return Explanation(tuple(images), tuple(notes), uncertainty, residual)
 
-    return over_faces(batch, model, low)
+    return over_faces(batch, model, low, told=told, colour=colour)

@@ -20,7 +20,7 @@ import typer
 
 import facesr_jax as fs
 from facesr_jax import ops, solvers
-from facesr_jax.io.images import fit_to
+from facesr_jax.io.picture import fit_to
 from facesr_jax.metrics import psnr
 
 KEY = jax.random.key(0)
@@ -201,7 +201,9 @@ def multiply_adds(model: fs.Model) -> float:
         size = stage.working_set
         each_round = (stage.atoms + 2 * size) * kept + stage.steps * size**2
         return nodes * (4 * width * kept + stage.rounds * each_round + size * pixels)
-    searched = width * kept + 2 * len(model.gallery) * (2 * stage.radius + 1) ** 2 * (kept + 1)
+    searched = width * kept + 2 * len(model.recogniser.gallery.faces) * (
+        2 * stage.radius + 1
+    ) ** 2 * (kept + 1)
     if isinstance(stage, fs.PatchMRF):
         k, overlap = stage.candidates, stage.patch * (stage.patch - stage.stride)
         return nodes * (

@@ -7,7 +7,7 @@ import numpy as np
 
 import facesr_jax as fs
 from facesr_jax.io import Faces, load_faces
-from facesr_jax.io.images import resample
+from facesr_jax.io.picture import resample
 from facesr_jax.metrics import quantise
 
 YALE_PROBES = (1, 3, 4, 7, 9, 10, 11)

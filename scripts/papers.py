@@ -14,8 +14,8 @@ from data_sets import Protocol, fei, select, yale
 from results import fit
 
 import facesr_jax as fs
-from facesr_jax.evaluation import baselines
-from facesr_jax.io import figures
+from facesr_jax.evaluation import figures
+from facesr_jax.evaluation.scoring import baselines
 from facesr_jax.metrics import quantise, rmse
 
 PHOTOGRAPHS_EACH = (1, 2, 4, 7, 10)

@@ -10,7 +10,7 @@ import typer
 from skimage import data
 
 import facesr_jax as fs
-from facesr_jax.io import figures
+from facesr_jax.evaluation import figures
 from facesr_jax.metrics import quantise
 
 HEAD = np.s_[16:240, 116:340]

@@ -21,7 +21,7 @@ from scipy.stats import spearmanr
 
 import facesr_jax as fs
 from facesr_jax.cli.console import progress_bars
-from facesr_jax.evaluation import baselines
+from facesr_jax.evaluation.scoring import baselines
 from facesr_jax.metrics import psnr, quantise, ssim
 
 KEY = jax.random.key(0)
@@ -88,7 +88,7 @@ def yale_rows(bench: Bench) -> Rows:
         for protocol in protocols:
             model = fit(config, protocol)
             each.append(decibels(fs.hallucinate(model, protocol.low), protocol.test.images))
-            if model.voter is not None:
+            if model.recogniser.voters(model):
                 right += list(
                     fs.recognize(model, protocol.low).scores.argmax(axis=1) == np.arange(15)
                 )

@@ -15,7 +15,7 @@ import typer
 
 import facesr_jax as fs
 from facesr_jax.io import Picture, write_picture
-from facesr_jax.io.images import fit_to
+from facesr_jax.io.picture import fit_to
 
 INPUTS = 40
 SIZES = {"small": (360, (120, 100)), "many": (3600, (120, 100)), "large": (360, (256, 256))}

@@ -12,8 +12,8 @@ import typer
 
 import facesr_jax as fs
 from facesr_jax.cli.console import progress_bars
-from facesr_jax.io.images import fit_to, resample
 from facesr_jax.io.models import BUILT_IN
+from facesr_jax.io.picture import fit_to, resample
 from facesr_jax.io.tables import read_eyes
 from facesr_jax.photo.alignment import FRAME_ASPECT, aligned_face, frame_eyes, refine_eyes
 from facesr_jax.training import prepare

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import facesr_jax as fs
-from facesr_jax.io.images import fit_to
+from facesr_jax.io.picture import fit_to
 
 KEY = jax.random.key(0)
 SHAPE = (32, 28)
@@ -73,3 +73,20 @@ def write_people(folder, images, labels):
 def levels(path):
     with Image.open(path) as image:
         return np.asarray(image).astype(int)
+
+
+@fs.pytree
+class Vignette(fs.Operator):
+    """An operator from outside the package."""
+
+    scale: int = fs.fixed(4)
+    depth: float = 0.5
+
+    def __call__(self, high):
+        low = fs.Degradation(self.scale, "area")(high)
+        return low * (1 - self.depth * np.linspace(-1, 1, low.shape[-1]) ** 2)
+
+
+def tinted(grey):
+    """Return faces whose colour follows from their brightness, sharply."""
+    return np.stack([grey**0.5, grey, 0.5 + 0.4 * np.cos(7 * grey)], axis=-1)

@@ -116,3 +116,19 @@ def test_evaluate_scores_eight_bit_results_beside_the_baselines():
     assert summary["recognition"]["baselines"]["nearest_pixels"]["rank1"] == pytest.approx(
         np.mean(nearest == np.arange(5))
     )
+
+
+def test_classes_with_the_same_fields_keep_their_own_code():
+    def stage(number):
+        @fs.pytree
+        class Add(fs.Stage):
+            strength: float = 1.0
+
+            def added(self):
+                return self.strength * number
+
+        return Add()
+
+    stages, run = [stage(number) for number in range(60)], jax.jit(lambda x: x.added())
+    assert jax.tree.structure(stages[0]) != jax.tree.structure(stages[1])
+    assert [run(x) for x in stages] == list(range(60))

@@ -1,14 +1,22 @@
 """The `facesr` command."""
 
-import logging
 import sys
 from collections.abc import Sequence
 
 import typer
 
-from facesr_jax.cli import demo, evaluate, images, models, recognize, restore
+from facesr_jax.cli import (
+    degrade,
+    demo,
+    evaluate,
+    hallucinate,
+    models,
+    recognize,
+    restore,
+    training,
+)
 from facesr_jax.cli.cache import compilation_cache
-from facesr_jax.cli.console import say
+from facesr_jax.cli.console import say, saying_the_librarys_remarks, with_flags
 from facesr_jax.io.images import quieten_decoders
 
 app = typer.Typer(
@@ -21,12 +29,12 @@ app = typer.Typer(
 for command in (
     demo.demo,
     restore.restore,
-    models.fit,
-    images.hallucinate,
+    training.fit,
+    hallucinate.hallucinate,
     recognize.recognize,
     evaluate.evaluate,
-    images.degrade,
-    models.tune,
+    degrade.degrade,
+    training.tune,
     models.enroll,
     models.info,
     models.export,
@@ -36,14 +44,13 @@ for command in (
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. Bad input ends it with one line and no traceback."""
-    logging.basicConfig(format="%(message)s")
     quieten_decoders()
     try:
-        with compilation_cache():
+        with compilation_cache(), saying_the_librarys_remarks():
             app(arguments, prog_name="facesr")
     except (ValueError, OSError) as error:
         if isinstance(error, OSError) and error.filename:
             say(f"Error: {error.filename}: {error.strerror}; check the path")
         else:
-            say(f"Error: {error}")
+            say(f"Error: {with_flags(str(error))}")
         sys.exit(1)

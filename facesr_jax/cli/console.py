@@ -1,5 +1,7 @@
 """What the commands say. Results go to standard output, and all else to standard error."""
 
+import logging
+import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,6 +12,28 @@ from rich.table import Table
 from rich.text import Text
 
 from facesr_jax.stages.base import Progress
+
+_FLAGS = {
+    name: f"--{name.replace('_', '-')}"
+    for name in (
+        "size",
+        "labels",
+        "scale",
+        "detector",
+        "eyes_file",
+        "force",
+        "resume",
+        "coordinator",
+        "processes",
+        "process_id",
+    )
+}
+
+
+def with_flags(message: str) -> str:
+    """Return one of the library's messages with its arguments named as the command takes them."""
+    message = message.replace("in `stages=` or `operators=`", "with --plugin FILE.py")
+    return re.sub(r"`(\w+)=`", lambda found: _FLAGS.get(found[1], found[0]), message)
 
 
 def printable(text: str) -> str:
@@ -24,6 +48,22 @@ def printable(text: str) -> str:
 def say(message: str) -> None:
     """Tell the user something, on one line."""
     sys.stderr.write(printable(message) + "\n")
+
+
+class _Saying(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage())
+
+
+@contextmanager
+def saying_the_librarys_remarks() -> Iterator[None]:
+    """Pass on what the library logs."""
+    logger, handler = logging.getLogger("facesr_jax"), _Saying(logging.WARNING)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

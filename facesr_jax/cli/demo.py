@@ -1,7 +1,7 @@
 """The `demo` command."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +10,8 @@ from typer import Option
 
 import facesr_jax as fs
 from facesr_jax.cli.console import print_table, progress_bars, say
-from facesr_jax.evaluation import baselines
-from facesr_jax.io.outputs import check_output_folder, protect
+from facesr_jax.evaluation.scoring import baselines
+from facesr_jax.jobs.outputs import check_output_folder, protect
 from facesr_jax.metrics import psnr, quantise, ssim
 
 _SHOWN = 6
@@ -21,7 +21,7 @@ def demo(
     out: Annotated[Path, Option(help="The folder for the two pictures.")] = Path("facesr-demo"),
 ) -> None:
     """Fit both papers' methods to the embedded faces, and try them on held-out ones."""
-    from facesr_jax.io import figures  # Matplotlib takes a second to import.
+    from facesr_jax.evaluation import figures  # Matplotlib takes a second to import.
 
     sheet_file, chart_file = out / "comparison.png", out / "votes.png"
     check_output_folder(out)
@@ -67,7 +67,7 @@ def demo(
     )
 
     shown = np.linspace(0, len(low) - 1, _SHOWN).astype(int)
-    columns = {"input": low, **results, "truth": test.images}
+    columns: dict[str, Any] = {"input": low, **results, "truth": test.images}
     sheet = figures.comparison_sheet({name: images[shown] for name, images in columns.items()})
     chart = figures.vote_charts(
         np.asarray(found.scores)[shown], found.identities, [test.labels[i] for i in shown]

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import jax
 import numpy as np
@@ -11,17 +11,20 @@ from typer import Option
 from facesr_jax import evaluation
 from facesr_jax.checks import size_text
 from facesr_jax.cli import options as o
-from facesr_jax.cli.console import say
-from facesr_jax.cli.reports import REPORT_FILES, print_summary, write_report
+from facesr_jax.cli.console import print_table, say
+from facesr_jax.cli.plugins import load_model, plugin_types
 from facesr_jax.cli.streaming import Run, default_batch_size, join_hosts, list_inputs, read_input
-from facesr_jax.devices import replicate
 from facesr_jax.evaluation import Evaluation
-from facesr_jax.io.folders import Source, check_size, find_sources, is_image, label_sources
-from facesr_jax.io.hosts import Hosts
-from facesr_jax.io.images import fit_to
-from facesr_jax.io.models import load
-from facesr_jax.io.outputs import protect
+from facesr_jax.evaluation.reports import REPORT_FILES, write_report
+from facesr_jax.evaluation.scoring import check_scoring, simulate_each
+from facesr_jax.io.faces import check_size, stacked
+from facesr_jax.io.folders import InputFolder, Source, is_image, label_sources
+from facesr_jax.io.picture import Picture, fit_to
+from facesr_jax.jobs.hosts import Hosts
+from facesr_jax.jobs.outputs import protect
+from facesr_jax.kernels import replicate
 from facesr_jax.ops.patches import crop_to_multiple
+from facesr_jax.recognition.naming import can_recognize
 
 _SHEET_ROWS = 6
 
@@ -33,12 +36,19 @@ def evaluate(
     report: Annotated[
         Path | None, Option(metavar="DIR", help="Write a sheet, per-image scores and the protocol.")
     ] = None,
-    low: Annotated[
-        Path | None, Option(metavar="DIR", help="Existing inputs, named like the faces.")
+    low: o.LowFolder = None,
+    channels: Annotated[
+        str | None,
+        Option(
+            help="rgb, y (BT.601 studio range) or luma. [default: rgb if the model is in colour, "
+            "else luma]"
+        ),
     ] = None,
+    border: Annotated[int, Option(min=0, help="Pixels left out on every side.")] = 0,
     labels: o.Labels = "auto",
     size: o.Size = None,
     seed: o.Seed = 0,
+    plugins: o.Plugins = None,
     force: o.Force = False,
     batch_size: o.BatchSize = None,
     failures: o.Failures = None,
@@ -49,41 +59,44 @@ def evaluate(
 ) -> None:
     """Score a model on sharp faces, beside the baselines."""
     hosts = join_hosts(distributed, coordinator, processes, process_id)
-    model, shape = load(model_file), check_size(o.parse_size(size))
+    model, shape = load_model(model_file, plugin_types(plugins)), check_size(o.parse_size(size))
+    scoring = check_scoring(channels or ("rgb" if model.colour else "luma"), border, model.shape)
+    colour = model.colour or scoring.channels != "luma"
     sources = [source for source in list_inputs([faces], None, report) if is_image(source, say)]
     if not sources:
         raise ValueError(f"{faces} holds no images; name a folder that does")
-    recognises = model.voter is not None and bool(model.identities)
+    recognises = can_recognize(model)
     people = label_sources(sources, labels, known=model.identities) if recognises else None
     person = dict(zip(sources, people or [""] * len(sources), strict=True))
-    inputs: dict[str, list[Source]] = {}
-    for source in find_sources([low], outside=report) if low else []:
-        inputs.setdefault(source.key, []).append(source)
+    inputs = InputFolder(low, outside=report) if low else None
     outputs = [report / name for name in REPORT_FILES] if report else []
-    originals = [s.path for group in (sources, *inputs.values()) for s in group]
+    originals = [source.path for source in sources + (inputs.sources if inputs else [])]
     protect(outputs, [*originals, model_file], replace=force)
     run = Run("Evaluating", sources, hosts, failures, as_json)
     run.protect_failures_file(model_file, outputs=[outputs])
     crops: set[str] = set()
 
+    def pixels(picture: Picture) -> np.ndarray:
+        return stacked([picture.shown], colour=True)[0] if colour else picture.grey
+
     def read(source: Source) -> tuple[np.ndarray, np.ndarray | None] | None:
         if (picture := source.read(say)) is None:
             return None
-        whole = fit_to(picture.grey, shape) if shape else picture.grey
-        truth = crop_to_multiple(whole, model.degradation.scale)
-        if model.shape not in (None, truth.shape):
+        whole = fit_to(pixels(picture), shape) if shape else pixels(picture)
+        truth = crop_to_multiple(whole.T, model.degradation.scale).T
+        given, kept = whole.shape[:2], (truth.shape[0], truth.shape[1])
+        if model.shape not in (None, kept) or not truth.size:
             raise ValueError(
-                f"{source.path} is {size_text(whole.shape)}, but the model makes "
-                f"{size_text(model.shape or ())} (height x width); pass --size"
+                f"{source.path} is {size_text(given)}, but the model makes "
+                f"{size_text(model.shape or ()) or 'larger faces'} (height x width); pass --size"
             )
-        if truth.shape != whole.shape:
-            crops.add(f"Cropped {size_text(whole.shape)} to {size_text(truth.shape)}.")
-        if low is None:
-            return truth, None
-        if len(pairs := inputs.get(source.key, [])) != 1:
-            raise ValueError(f"{low} has {len(pairs)} inputs named {source.stem}; it needs one")
-        small = read_input(pairs[0]._replace(required=True), model)
-        return truth, None if small is None else small.grey
+        check_scoring(scoring.channels, border, kept)
+        if kept != given:
+            crops.add(f"Cropped {size_text(given)} to {size_text(kept)}.")
+        small = inputs and read_input(inputs.pair(source), model)
+        if small and small.shape != (wanted := model.degradation.input_shape(kept)):
+            raise ValueError(f"its input is {size_text(small.shape)}, not {size_text(wanted)}")
+        return truth, pixels(small) if small else None
 
     order = {source: number for number, source in enumerate(sources)}
     model, parts, numbers, shown = replicate(model), [], [], None
@@ -94,10 +107,10 @@ def evaluate(
             if low is None:
                 seeds = np.array([source.number for source in members])
                 given = np.asarray(
-                    evaluation.simulate_each(model.degradation, jax.random.key(seed), truth, seeds)
+                    simulate_each(model.degradation, jax.random.key(seed), truth, seeds)
                 )
             names = [person[source] for source in members] if people else None
-            scored = evaluation.evaluate(model, truth, labels=names, low=given)
+            scored = evaluation.evaluate(model, truth, labels=names, low=given, **scoring._asdict())
             parts.append(Evaluation({n: x[: len(batch)] for n, x in scored.columns.items()}))
             numbers += [order[source] for source, _ in batch]
             shown = shown or (truth[: len(batch)][:_SHEET_ROWS], given[: len(batch)][:_SHEET_ROWS])
@@ -111,11 +124,12 @@ def evaluate(
         if as_json:
             print(json.dumps(summary))
         else:
-            print_summary(summary)
+            _print_summary(summary)
         if report:
             files = [(sources[n].relative.as_posix(), person[sources[n]]) for n in done]
             origin = {"faces": str(faces), "inputs": str(low or "simulated")}
-            write_report(report, model, result, files, origin | {"size": size, "seed": seed}, shown)
+            protocol = origin | {"size": size, "seed": seed} | scoring._asdict()
+            write_report(report, model, result, files, protocol, shown)
     run.finish(len(numbers))
 
 
@@ -131,3 +145,34 @@ def _combined(
     parts = [Evaluation({n: np.array(x) for n, x in part.items()}) for _, part in gathered if part]
     columns = Evaluation.join(parts).columns
     return Evaluation({name: x[np.argsort(done)] for name, x in columns.items()}), sorted(done)
+
+
+def _print_summary(summary: dict[str, Any]) -> None:
+    """Print the model beside the baselines, for pictures and then for recognition."""
+    rows = [
+        [method, f"{means['psnr']:.2f}", f"{means['ssim']:.4f}", f"{means['rmse']:.2f}"]
+        for method, means in (summary["baselines"] | {"model": summary}).items()
+    ]
+
+    def percent(share: float | None) -> str:
+        return "-" if share is None else f"{share:.1%}"
+
+    print_table([f"Method ({summary['images']} images)", "PSNR (dB)", "SSIM", "RMSE"], rows)
+    if found := summary.get("recognition"):
+        print()
+        print_table(
+            [f"Matcher ({found['known_probes']} known probes)", "Rank 1", "Rank 5"],
+            [
+                [name.replace("_", " "), percent(rates["rank1"]), percent(rates["rank5"])]
+                for name, rates in (found["baselines"] | {"model": found}).items()
+            ],
+        )
+        print(
+            f"\nAt the model's threshold, {percent(found['named_correctly'])} of known probes are "
+            f"named correctly and {percent(found['named_wrongly'])} wrongly."
+        )
+        if found["strangers"]:
+            print(
+                f"Of {found['strangers']} strangers' probes, "
+                f"{percent(found['strangers_named'])} are named."
+            )

@@ -1,8 +1,9 @@
 """Arguments and options that several commands share."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -43,6 +44,21 @@ Detector = Annotated[
     Path | None, Option(metavar="FILE", help="YuNet's .onnx file; by default it is downloaded.")
 ]
 
+Align = Annotated[bool, Option("--align", help="Find and align the face in each photograph.")]
+EyesFile = Annotated[
+    Path | None,
+    Option(metavar="CSV", help="Align by these pupils: file,left_x,left_y,right_x,right_y."),
+]
+LowFolder = Annotated[
+    Path | None, Option(metavar="DIR", help="Existing inputs, named like the faces.")
+]
+Plugins = Annotated[
+    list[str] | None,
+    Option(
+        "--plugin", metavar="FILE.py|MODULE", help="Run this code, for its stages and operators."
+    ),
+]
+
 BatchSize = Annotated[
     int | None, Option(min=1, max=65536, help="Faces at once; by default what fits the memory.")
 ]
@@ -81,3 +97,23 @@ def degradation_changes(
     """Return the degradation's settings that the user gave."""
     given = {"scale": scale, "kind": kind, "noise": noise}
     return {name: value for name, value in given.items() if value is not None}
+
+
+def parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:
+    """Turn KEY=VALUE texts into settings. A value that is no number or boolean is a word."""
+    changes = {}
+    for assignment in assignments:
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not equals:
+            raise ValueError(f"--set takes KEY=VALUE, not {assignment!r}")
+        changes[key] = _parse_value(text)
+    return changes
+
+
+def _parse_value(text: str) -> Any:
+    for parse in (int, float):
+        try:
+            return parse(text)
+        except ValueError:
+            continue
+    return {"true": True, "false": False}.get(text.lower(), text.strip("\"'"))

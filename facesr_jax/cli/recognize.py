@@ -10,14 +10,17 @@ from typer import Context, Option
 from facesr_jax import recognition
 from facesr_jax.cli import options as o
 from facesr_jax.cli.console import printable, say
-from facesr_jax.cli.images import plan_outputs
+from facesr_jax.cli.plugins import load_model, plugin_types
 from facesr_jax.cli.streaming import Run, default_batch_size, join_hosts, list_inputs, read_input
-from facesr_jax.devices import across_devices, replicate
 from facesr_jax.io.folders import Source
-from facesr_jax.io.jobs import Journal, origin
-from facesr_jax.io.models import fingerprint, load
-from facesr_jax.io.outputs import check_apart, protect, sole_writer
+from facesr_jax.io.models import fingerprint
+from facesr_jax.jobs.outputs import check_apart, plan_outputs, protect, sole_writer
+from facesr_jax.jobs.resume import Journal, Resumption
+from facesr_jax.kernels import across_devices, replicate
 from facesr_jax.model import Model
+from facesr_jax.recognition.calibration import why_uncalibrated
+from facesr_jax.recognition.likeness import resemblances
+from facesr_jax.recognition.naming import check_can_recognize
 
 
 def recognize(
@@ -32,6 +35,7 @@ def recognize(
     report: Annotated[
         Path | None, Option(metavar="DIR", help="Draw the evidence for each input here.")
     ] = None,
+    plugins: o.Plugins = None,
     force: o.Force = False,
     resume: o.Resume = False,
     files_from: o.FilesFrom = None,
@@ -46,8 +50,8 @@ def recognize(
     if resume and out is None:
         raise ValueError("--resume needs the results to be kept; add --out FILE")
     hosts = join_hosts(distributed, coordinator, processes, process_id)
-    model = load(model_file)
-    recognition.check_can_recognize(model)
+    model = load_model(model_file, plugin_types(plugins))
+    check_can_recognize(model)
     sources = list_inputs(inputs, files_from, report)
     sheets = plan_outputs(sources, report) if report else {}
     own = [path for source in hosts.share(sources) for path in sheets.get(source, [])]
@@ -59,21 +63,21 @@ def recognize(
     if out and hosts.index == 0:
         context.with_resource(sole_writer(out, say))
     protect(own + results_file, originals, replace=force or resume)
-    if note := calibration_note(model):
+    if note := why_uncalibrated(model):
         say(note)
 
     journal = Journal(out, hosts.index) if out else None
     earlier = journal.earlier() if journal and resume else {}
-    recipe, model, done = f"{fingerprint(model)} {top}", replicate(model), 0
+    resumption = Resumption(f"{fingerprint(model)} {top}", resume, force)
+    model, done = replicate(model), 0
     kept: list[dict[str, Any]] = []
 
     def read(source: Source) -> tuple[np.ndarray, str] | None:
-        stamp, record = origin(source, recipe), earlier.get(str(source.path), {})
-        if record.get("origin") == stamp and all(p.exists() for p in sheets.get(source, [])):
-            kept.append(record)
+        # A sheet is drawn with its source's line, and so has that line's origin.
+        was = earlier.get(str(source.path), {}).get("origin")
+        stamp = resumption.pending(source, dict.fromkeys(sheets.get(source, []), was), was)
+        if stamp is None:
             return None
-        if not force and record.get("origin") != stamp:
-            protect(sheets.get(source, []), [], replace=False)
         picture = read_input(source, model)
         return None if picture is None else (picture.grey, stamp)
 
@@ -106,17 +110,8 @@ def recognize(
         if hosts.index == 0:
             place = {str(source.path): number for number, source in enumerate(sources)}
             journal.finish(sorted(results.values(), key=lambda r: place.get(r["file"], -1)))
-            say(f"Recognised {done} into {out}; {len(kept) - done} were done already.")
-    run.finish(done + len(kept))
-
-
-def calibration_note(model: Model) -> str | None:
-    """Return why a model that could recognise names no one, if that is so."""
-    if model.voter is None or not model.identities or np.isfinite(model.thresholds).all():
-        return None
-    few = len(model.identities) < recognition.LEAST_PEOPLE
-    why = f"it has fewer than {recognition.LEAST_PEOPLE} people" if few else "its settings changed"
-    return f"The model has no calibration, because {why}: it ranks candidates but names no one."
+            say(f"Recognised {done} into {out}; {len(resumption.done)} were done already.")
+    run.finish(done + len(resumption.done))
 
 
 def _record(
@@ -133,17 +128,18 @@ def _line(record: dict[str, Any]) -> str:
 
 
 def _evidence(model: Model, low: Any) -> tuple[Any, Any]:
-    return recognition.vote_map(model, low), recognition.resemblances(model, low)
+    preview, gallery = model.degradation.preview, model.degradation(model.recogniser.gallery.faces)
+    return recognition.vote_map(model, low), resemblances(preview(low), preview(gallery))
 
 
 def _draw(model: Model, low: np.ndarray, records: list[dict[str, Any]], paths: list[Path]) -> None:
-    from facesr_jax.io import figures  # Matplotlib takes a second to import.
+    from facesr_jax.evaluation import figures  # Matplotlib takes a second to import.
 
-    regions, resemblances = across_devices(_evidence, model, low)
-    people, gallery = np.array(model.people), np.asarray(model.gallery)
+    regions, alike = across_devices(_evidence, model, low)
+    people, gallery = model.recogniser.gallery.owners, np.asarray(model.recogniser.gallery.faces)
     for row, (record, path) in enumerate(zip(records, paths, strict=True)):
         order = np.argsort(-regions[row].sum(axis=(0, 1)), kind="stable")
-        closest = np.where(order[:5, None] == people, resemblances[row], -2).argmax(axis=1)
+        closest = np.where(order[:5, None] == people, alike[row], -2).argmax(axis=1)
         title = f"{Path(record['file']).name}: {record['identity'] or 'unknown'}"
         names = [model.identities[person] for person in order]
         sheet = figures.evidence_sheet(

@@ -9,11 +9,11 @@ from typer import Argument, Option
 from facesr_jax import photo
 from facesr_jax.cli import options as o
 from facesr_jax.cli.console import printable, say
-from facesr_jax.cli.images import plan_outputs
+from facesr_jax.cli.plugins import load_model, plugin_types
 from facesr_jax.cli.streaming import Run, list_inputs
-from facesr_jax.io.images import Picture, read_origin, write_picture
-from facesr_jax.io.models import builtin_model, load
-from facesr_jax.io.outputs import protect
+from facesr_jax.io.images import read_origin, write_picture
+from facesr_jax.io.picture import Picture
+from facesr_jax.jobs.outputs import plan_outputs, protect
 from facesr_jax.photo.alignment import check_eyes
 from facesr_jax.photo.restoration import check_enlargement
 
@@ -31,12 +31,13 @@ def restore(
         str | None,
         Option(metavar="X1,Y1,X2,Y2", help="One face's pupils, in place of the detector."),
     ] = None,
+    plugins: o.Plugins = None,
     force: o.Force = False,
 ) -> None:
     """Enlarge photographs, with every face in them made sharp."""
     check_enlargement((1, 1), scale)
     given = None if eyes is None else _parse_eyes(eyes)
-    model = load(model_file) if model_file else builtin_model()
+    model = load_model(model_file, plugin_types(plugins))
     sources = list_inputs(photos, None, out)
     targets = plan_outputs(sources, out, (".png", ".faces.png"))
     protect(

@@ -13,15 +13,16 @@ import jax
 import typer
 
 from facesr_jax.checks import size_text
-from facesr_jax.cli.console import progress_bars, say
+from facesr_jax.cli.console import progress_bars, say, with_flags
 from facesr_jax.io.files import check_replaceable
 from facesr_jax.io.folders import Source, find_sources, read_path_list
-from facesr_jax.io.hosts import Hosts
-from facesr_jax.io.images import Picture
-from facesr_jax.io.jobs import Job, write_json_lines
-from facesr_jax.io.outputs import check_apart, check_output_folder, protect
+from facesr_jax.io.logs import write_json_lines
+from facesr_jax.io.picture import Picture
+from facesr_jax.jobs.hosts import Hosts
+from facesr_jax.jobs.outputs import check_apart, check_output_folder, protect
+from facesr_jax.jobs.stream import Job
+from facesr_jax.kernels import faces_at_once
 from facesr_jax.model import Model
-from facesr_jax.pipeline import faces_at_once
 
 _MOST_CROP_PIXELS = 1024 * 1024
 
@@ -60,6 +61,10 @@ def read_input(source: Source, model: Model) -> Picture | None:
     picture = source.read(say)
     if picture is None:
         return None
+    if len(model.input_shape or ()) > 2:
+        raise ValueError(
+            f"{source.path} is one picture, but the model takes several frames at once"
+        )
     size = f"{source.path} is {size_text(picture.shape)}"
     if model.input_shape is None:
         if picture.grey.size > _MOST_CROP_PIXELS:
@@ -110,7 +115,11 @@ class Run:
             ) as job,
         ):
             yield job
-        failures = [item for part in self.hosts.gather("failures", job.failures) for item in part]
+        failures = [
+            _for_the_command(item)
+            for part in self.hosts.gather("failures", job.failures)
+            for item in part
+        ]
         self.failures = failures
         if self.failures_file and self.hosts.index == 0:
             write_json_lines(self.failures_file, failures)
@@ -127,7 +136,12 @@ class Run:
             )
 
     def _tell(self, failure: dict[str, str]) -> None:
+        failure = _for_the_command(failure)
         if self.as_json:
             sys.stderr.write(json.dumps(failure) + "\n")
         else:
             say(f"Error: {failure['error']}")
+
+
+def _for_the_command(failure: dict[str, str]) -> dict[str, str]:
+    return failure | {"error": with_flags(failure["error"])}

@@ -5,12 +5,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
+
 from facesr_jax.io.files import PathLike
-from facesr_jax.model import apply_settings
-from facesr_jax.ops.degradation import Degradation
-from facesr_jax.settings import setting_values, unknown_name, with_settings
-from facesr_jax.stages import STAGES
-from facesr_jax.stages.base import Stage
+from facesr_jax.io.trees import build
+from facesr_jax.io.types import OPERATORS, SHIPPED, STEPS, Types, own_types
+from facesr_jax.ops.operators import Operator
+from facesr_jax.recognition import Matcher
+from facesr_jax.settings import apply_settings, is_part, setting_values, unknown_name
+from facesr_jax.stages import Stage
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the configs inside the package; a checkout has them beside it.
@@ -18,10 +21,10 @@ _FOLDER = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.
 
 
 class Config(NamedTuple):
-    """What to fit."""
+    """What to fit. Matchers are listed among the stages."""
 
-    degradation: Degradation
-    stages: tuple[Stage, ...]
+    degradation: Operator
+    stages: tuple[Stage | Matcher, ...]
 
     def replace(self, **changes: Any) -> "Config":
         """Return the config with any settings changed, fixed ones too."""
@@ -30,8 +33,7 @@ class Config(NamedTuple):
 
     def as_table(self) -> dict[str, Any]:
         """Return every setting, in the schema of a config file."""
-        stages = [{"type": type(stage).__name__, **setting_values(stage)} for stage in self.stages]
-        return {"degradation": setting_values(self.degradation), "stages": stages}
+        return {"degradation": _table(self.degradation), "stages": list(map(_table, self.stages))}
 
 
 def config_names() -> list[str]:
@@ -39,15 +41,18 @@ def config_names() -> list[str]:
     return sorted(path.stem for path in _FOLDER.glob("*.toml"))
 
 
-def load_config(name: PathLike, *, stages: Sequence[type[Stage]] = ()) -> Config:
-    """Read a shipped config by name, or a TOML file. `stages` adds types of your own."""
+def load_config(
+    name: PathLike, *, stages: Sequence[type] = (), operators: Sequence[type] = ()
+) -> Config:
+    """Read a shipped config by name, or a TOML file. The lists add types of your own."""
+    types = SHIPPED | own_types(stages, operators)
     path = _FOLDER / f"{name}.toml" if name in config_names() else Path(name)
     if not path.is_file():
         raise ValueError(
             f"no config {str(name)!r}; name a TOML file or one of {', '.join(config_names())}"
         )
     try:
-        return parse_config(tomllib.loads(path.read_text(encoding="utf-8-sig")), stages)
+        return _config(tomllib.loads(path.read_text(encoding="utf-8-sig")), types)
     except UnicodeDecodeError:
         raise ValueError(f"{name} is not UTF-8 text; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
@@ -56,8 +61,7 @@ def load_config(name: PathLike, *, stages: Sequence[type[Stage]] = ()) -> Config
         raise ValueError(f"{name}: {error}") from None
 
 
-def parse_config(table: Mapping[str, Any], extra: Sequence[type[Stage]] = ()) -> Config:
-    """Build a config from the table of a config file or of a model file's header."""
+def _config(table: Mapping[str, Any], types: Types) -> Config:
     for key in table.keys() - {"degradation", "stages"}:
         raise unknown_name("key", key, ["degradation", "stages"])
     degradation, entries = table.get("degradation", {}), table.get("stages")
@@ -65,34 +69,34 @@ def parse_config(table: Mapping[str, Any], extra: Sequence[type[Stage]] = ()) ->
         raise ValueError("degradation must be a [degradation] table")
     if not (isinstance(entries, list) and all(isinstance(entry, dict) for entry in entries)):
         raise ValueError("list the stages as [[stages]] tables, or write stages = [] for none")
-    types = STAGES | {stage.__name__: stage for stage in extra}
-    stages = []
-    for entry in entries:
-        settings = dict(entry)
-        name = str(settings.pop("type", ""))
-        if not name:
-            raise ValueError('each [[stages]] table needs a type, such as type = "PatchMRF"')
-        if name not in types:
-            raise unknown_name("stage type", name, types)
-        stages.append(with_settings(types[name](), **settings))
-    return Config(with_settings(Degradation(kind="unknown"), **degradation), tuple(stages))
+    if not all(entry.get("type") for entry in entries):
+        raise ValueError('each [[stages]] table needs a type, such as type = "PatchMRF"')
+    stages = tuple(_part(entry, "stage type", STEPS, types) for entry in entries)
+    return Config(_operator(degradation, "Degradation", (Operator,), types), stages)
 
 
-def parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:
-    """Turn KEY=VALUE texts into settings. A value that is no number or boolean is a word."""
-    changes = {}
-    for assignment in assignments:
-        key, equals, text = (part.strip() for part in assignment.partition("="))
-        if not equals:
-            raise ValueError(f"--set takes KEY=VALUE, not {assignment!r}")
-        changes[key] = _parse_value(text)
-    return changes
+def _operator(table: dict[str, Any], usual: str, bases: tuple[type, ...], types: Types) -> Any:
+    defaults = {"kind": "unknown"} if table.get("type", usual) == "Degradation" else {}
+    return _part({"type": usual} | defaults | table, "operator type", bases, types)
 
 
-def _parse_value(text: str) -> Any:
-    for parse in (int, float):
-        try:
-            return parse(text)
-        except ValueError:
-            continue
-    return {"true": True, "false": False}.get(text.lower(), text.strip("\"'"))
+def _part(table: dict[str, Any], what: str, bases: tuple[type, ...], types: Types) -> Any:
+    offered = {name: kind for name, kind in types.items() if issubclass(kind, bases)}
+    settings = dict(table)
+    if (name := str(settings.pop("type"))) not in offered:
+        error = unknown_name(what, name, offered)
+        raise ValueError(f"{error}, or pass your own in `stages=` or `operators=`")
+    for key, value in settings.items():
+        if isinstance(value, dict):
+            usual = "RandomDamage" if key == "damage" else "Degradation"
+            settings[key] = _operator(value, usual, OPERATORS, types)
+    return build(offered[name], settings)
+
+
+def _table(part: Any) -> dict[str, Any]:
+    def plain(value: Any) -> Any:
+        if is_part(value):
+            return _table(value)
+        return value.tolist() if isinstance(value, jax.Array) else value
+
+    return {"type": type(part).__name__} | {n: plain(x) for n, x in setting_values(part).items()}

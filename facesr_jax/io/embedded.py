@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from facesr_jax.io.folders import Faces
+from facesr_jax.io.faces import Faces
 
 PATH = Path(__file__).parents[1] / "data" / "faces.npz"
 

@@ -121,7 +121,7 @@ def _add(partial: Path, target: Path) -> None:
     except OSError:
         if target.exists():
             raise FileExistsError(
-                f"{target} was written by another command meanwhile; pass --force to replace it"
+                f"{target} was written by another command meanwhile; pass `force=` to replace it"
             ) from None
         partial.replace(target)  # FAT has no hard links.
 

@@ -8,13 +8,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple, get_args
 
-import numpy as np
-from jaxtyping import Float
-
-from facesr_jax.checks import size_text
 from facesr_jax.io.files import PathLike, real_path
-from facesr_jax.io.images import NotAnImageError, Picture, fit_to, read_picture
+from facesr_jax.io.images import NotAnImageError, read_picture
 from facesr_jax.io.names import as_stored, composed, folded, shortened
+from facesr_jax.io.picture import Picture
 from facesr_jax.settings import unknown_name
 
 LabelRule = Literal["auto", "folders", "prefix", "stem", "none"]
@@ -24,7 +21,6 @@ IMAGE_SUFFIXES = {
     *(".png", ".apng", ".gif", ".bmp", ".tif", ".tiff", ".pgm", ".ppm", ".pbm", ".pnm"),
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".jp2", ".jxl", ".webp", ".avif", ".heic", ".heif"),
 }
-_MOST_SIDE = 1024
 
 
 class Source(NamedTuple):
@@ -71,14 +67,6 @@ class Source(NamedTuple):
         return picture
 
 
-class Faces(NamedTuple):
-    """Grey faces of one size, with each one's file and, if there are labels, its person."""
-
-    images: Float[np.ndarray, "faces H W"]
-    labels: tuple[str, ...] | None
-    sources: tuple[Source, ...]
-
-
 def ignore(message: str) -> None:
     """Say nothing."""
 
@@ -103,6 +91,24 @@ def find_sources(inputs: Iterable[PathLike], *, outside: PathLike | None = None)
         for source in found:
             sources.setdefault(os.path.abspath(source.path), source)
     return list(sources.values())
+
+
+class InputFolder:
+    """Existing inputs, each named like its face but perhaps in another format."""
+
+    def __init__(self, folder: PathLike, *, outside: PathLike | None = None) -> None:
+        self._folder, self.sources = folder, find_sources([folder], outside=outside)
+        self._by_key: dict[str, list[Source]] = {}
+        for source in self.sources:
+            self._by_key.setdefault(source.key, []).append(source)
+
+    def pair(self, face: Source) -> Source:
+        """Return the input that belongs to a face."""
+        if len(found := self._by_key.get(face.key, [])) != 1:
+            raise ValueError(
+                f"{self._folder} has {len(found)} inputs named {face.stem}; it needs one"
+            )
+        return found[0]._replace(required=True)
 
 
 def read_path_list(path: PathLike) -> list[Path]:
@@ -160,7 +166,7 @@ def label_sources(
         if loose:
             raise ValueError(
                 f"{loose[0]} is in no person's sub-folder; move it into one, or choose other "
-                "--labels (prefix, stem or none)"
+                "`labels=` (prefix, stem or none)"
             )
         return tuple(composed(source.relative.parts[0]) for source in sources)
     if rule == "stem":
@@ -169,48 +175,6 @@ def label_sources(
     repeated = sum(count > 1 for count in Counter(prefixes).values())
     is_grouping = repeated >= 2 or set(prefixes) <= set(map(composed, known))
     return prefixes if rule == "prefix" or (rule == "auto" and is_grouping) else None
-
-
-def check_size(size: tuple[int, int] | None) -> tuple[int, int] | None:
-    """Return a size to bring faces to, refusing an absurd one."""
-    if size is not None and not 0 < min(size) <= max(size) <= _MOST_SIDE:
-        raise ValueError(
-            f"size {size_text(size)} is out of range; sides run from 1 to {_MOST_SIDE}"
-        )
-    return size
-
-
-def load_faces(
-    folder: PathLike,
-    *,
-    labels: str = "auto",
-    size: tuple[int, int] | None = None,
-    notify: Notify = ignore,
-) -> Faces:
-    """Read every image below a folder as a grey face.
-
-    Args:
-        folder: Where the faces are.
-        labels: How files are grouped into people: a `LabelRule`.
-        size: Height and width to crop and resize to. Without it the faces must be of one size.
-        notify: Told of each file that is passed over.
-    """
-    check_size(size)
-    images: list[np.ndarray] = []
-    kept: list[Source] = []
-    for source in find_sources([folder]):
-        if (picture := source.read(notify)) is None:
-            continue
-        images.append(picture.grey if size is None else fit_to(picture.grey, size))
-        kept.append(source)
-        if images[-1].shape != images[0].shape:
-            raise ValueError(
-                f"{source.path} is {size_text(images[-1].shape)}, but {kept[0].path} is "
-                f"{size_text(images[0].shape)} (height x width); pass --size to give all one size"
-            )
-    if not images:
-        raise ValueError(f"{folder} holds no images; name a folder that does")
-    return Faces(np.stack(images), label_sources(kept, labels), tuple(kept))
 
 
 def output_names(sources: Sequence[Source], endings: Sequence[str] = (".png",)) -> list[Path]:

@@ -17,19 +17,7 @@ from facesr_jax.io.formats.samples import (
     as_shown,
     check_pixels,
 )
-from facesr_jax.io.picture import Picture, fit_to, resample
-
-__all__ = [
-    "MOST_PIXELS",
-    "NotAnImageError",
-    "Picture",
-    "fit_to",
-    "quieten_decoders",
-    "read_origin",
-    "read_picture",
-    "resample",
-    "write_picture",
-]
+from facesr_jax.io.picture import Picture
 
 # Pillow would hand PostScript to Ghostscript, which runs it as a program.
 _NEVER_OPENED = {"EPS"}

@@ -2,9 +2,11 @@
 
 import hashlib
 import json
+import re
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,45 +14,68 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from facesr_jax.io.configs import Config, parse_config
+from facesr_jax.io import format1
 from facesr_jax.io.files import PathLike, whole_file
+from facesr_jax.io.trees import RefusalError, decode, encode, encode_arrays
+from facesr_jax.io.types import Types, own_types
 from facesr_jax.model import Model, check_memory
-from facesr_jax.pipeline import run_stages
-from facesr_jax.stages.base import Stage
+from facesr_jax.ops.operators import Operator
+from facesr_jax.pipeline import hallucinate
+from facesr_jax.recognition import Matcher
+from facesr_jax.recognition.gallery import Gallery
+from facesr_jax.recognition.recogniser import Calibration, Recogniser
+from facesr_jax.settings import inner_parts
+from facesr_jax.stages import Stage, Training
+from facesr_jax.stages.arrays import Arrays, frozen
 
-FORMAT = 1
+FORMAT = 2
 MOST_BYTES = 16 * 2**30
 """Files whose arrays would take more memory than this are refused before any is read."""
 
 BUILT_IN = Path(__file__).parents[1] / "data" / "builtin.npz"
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError, IndexError)
-
-
-class _RefusalError(ValueError):
-    """The file is sound, but cannot be used here."""
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError)
+Entries = dict[str, np.ndarray]
 
 
 def save(model: Model, path: PathLike) -> None:
-    """Write a model to exactly `path`, whole or not at all."""
-    header, arrays = _contents(model)
-    with whole_file(path) as file:
-        np.savez(file, allow_pickle=False, header=np.frombuffer(header, np.uint8), **arrays)
-
-
-def load(path: PathLike, *, stages: Sequence[type[Stage]] = ()) -> Model:
-    """Read a model. `stages` lists the types of any stages from outside this package."""
-    if not Path(path).is_file():
-        raise ValueError(f"there is no model file {path}; make one with facesr fit")
+    """Write a model to exactly `path`, whole or not at all. One that would not load is refused."""
+    header, entries = _contents(model)
+    own = own_types({type(inner) for part in model.parts for _, inner in inner_parts(part)})
     try:
-        with zipfile.ZipFile(path) as archive:
-            if sum(entry.file_size for entry in archive.infolist()) > MOST_BYTES:
-                raise _RefusalError(f"its arrays take more than {MOST_BYTES // 2**30} GiB")
-        with np.load(path, allow_pickle=False) as file:
-            return _read(file, stages)
-    except _RefusalError as error:
+        again = _model(json.loads(json.dumps(header)), entries, own)
+    except (*_DAMAGE, AttributeError) as error:
+        raise ValueError(f"this model would not load again: {error}") from error
+    for stage, ours, theirs in zip(model.stages, model.arrays, again.arrays, strict=True):
+        if _structure_text(ours) != _structure_text(theirs):
+            raise ValueError(
+                f"{type(stage).__name__}'s arrays would load in another structure; "
+                "give it a `skeleton` method that returns the same as its `fit`"
+            )
+    write_archive(path, header, entries)
+
+
+def load(path: PathLike, *, stages: Sequence[type] = (), operators: Sequence[type] = ()) -> Model:
+    """Read a model. The lists hold any stages, matchers, operators and damage of your own."""
+    own = own_types(stages, operators)
+    if not Path(path).is_file():
+        raise ValueError(f"there is no model file {path}; fit a model first")
+    try:
+        header, entries = read_archive(path)
+        if header["format"] > FORMAT:
+            raise RefusalError(
+                f"it has format {header['format']}, newer than this release's {FORMAT}; "
+                "upgrade facesr_jax"
+            )
+        header = format1.migrated(header, own) if header["format"] == 1 else header
+        model = _model(header, entries, own)
+        # Tracing finds arrays that do not fit their settings now, not in the middle of a job.
+        shape = model.degradation.input_shape(_any_shape(model.shape, model.degradation))
+        jax.eval_shape(hallucinate, model, jax.ShapeDtypeStruct(shape, jnp.result_type(float)))
+    except RefusalError as error:
         raise ValueError(f"{path} cannot be loaded: {error}") from None
-    except (*_DAMAGE, AttributeError, MemoryError, NotImplementedError):
+    except (*_DAMAGE, AttributeError, MemoryError, NotImplementedError, RecursionError):
         raise ValueError(f"{path} is damaged or is no model file; copy or fit it again") from None
+    return model
 
 
 def builtin_model() -> Model:
@@ -60,70 +85,127 @@ def builtin_model() -> Model:
 
 def fingerprint(model: Model) -> str:
     """Return a digest that changes with any setting or array."""
-    header, arrays = _contents(model)
-    digest = hashlib.sha256(header)
-    for name in sorted(arrays):
-        digest.update(np.ascontiguousarray(arrays[name]).data)
+    header, entries = _contents(model)
+    digest = hashlib.sha256(json.dumps(header).encode())
+    for name in sorted(entries):
+        digest.update(np.ascontiguousarray(entries[name]).data)
     return digest.hexdigest()
 
 
-def _contents(model: Model) -> tuple[bytes, dict[str, np.ndarray]]:
+def write_archive(path: PathLike, header: dict[str, Any], entries: Entries) -> None:
+    """Write a header and arrays as one whole file."""
+    text = np.frombuffer(json.dumps(header).encode(), np.uint8)
+    with whole_file(path) as file:
+        np.savez(file, allow_pickle=False, header=text, **entries)
+
+
+def read_archive(path: PathLike) -> tuple[dict[str, Any], Entries]:
+    """Undo `write_archive`."""
+    with zipfile.ZipFile(path) as archive:
+        if sum(entry.file_size for entry in archive.infolist()) > MOST_BYTES:
+            raise RefusalError(f"its arrays take more than {MOST_BYTES // 2**30} GiB")
+    with np.load(path, allow_pickle=False) as file:
+        entries = dict(file)
+    return json.loads(entries.pop("header").tobytes()), entries
+
+
+def _contents(model: Model) -> tuple[dict[str, Any], Entries]:
+    entries: Entries = {}
+    recogniser = model.recogniser
+    gallery, calibration = recogniser.gallery, recogniser.calibration
+    fitted = [
+        [encode(part, f"{position}:", entries), encode_arrays(arrays, str(position), entries)]
+        for position, (part, arrays) in enumerate(
+            zip(model.parts[1:], model.arrays + recogniser.descriptions, strict=True), 1
+        )
+    ]
     header = {
         "format": FORMAT,
-        "config": Config(model.degradation, model.stages).as_table(),
-        "arrays": [sorted(arrays) for arrays in model.arrays],
+        "degradation": encode(model.degradation, "degradation", entries),
+        "stages": fitted[: len(model.stages)],
+        "matchers": fitted[len(model.stages) :],
+        "gallery": {
+            "faces": encode(gallery.faces, "gallery", entries),
+            "identities": gallery.identities,
+            "people": gallery.people,
+            "files": gallery.files,
+        },
+        "calibration": {
+            "thresholds": encode(calibration.thresholds, "thresholds", entries),
+            "false_accepts": calibration.false_accepts,
+            "conflicts": calibration.conflicts,
+        },
+        "mean_face": encode(model.mean_face, "mean_face", entries),
         "shape": model.shape,
-        "identities": model.identities,
-        "people": model.people,
+        "colour": model.colour,
         "learned_from": model.learned_from,
-        "false_accepts": model.false_accepts,
     }
-    arrays = {
-        "gallery": model.gallery,
-        "mean_face": model.mean_face,
-        "thresholds": model.thresholds,
-    }
-    for index, owned in enumerate(model.arrays, 1):
-        arrays |= {f"{index}.{name}": array for name, array in owned.items()}
-    return json.dumps(header).encode(), jax.device_get(arrays)
+    return header, entries
 
 
-def _read(file: Any, extra: Sequence[type[Stage]]) -> Model:
-    header = json.loads(file["header"].tobytes())
-    if header["format"] > FORMAT:
-        raise _RefusalError(
-            f"it has format {header['format']}, newer than this release's {FORMAT}; "
-            "upgrade facesr_jax"
-        )
+def _model(header: Mapping[str, Any], entries: Entries, own: Types) -> Model:
+    read = partial(decode, entries=entries, own=own)
     shape = None if header["shape"] is None else (int(header["shape"][0]), int(header["shape"][1]))
-    gallery = jnp.asarray(file["gallery"])
+    degradation, colour = read(header["degradation"]), bool(header["colour"])
+    stages, matchers = (tuple(read(x) for x, _ in header[name]) for name in ("stages", "matchers"))
+    roles = (([degradation], Operator), (stages, Stage), (matchers, Matcher))
+    if not all(isinstance(part, kind) for parts, kind in roles for part in parts):
+        raise ValueError("a part is in the wrong place")
+    gallery = _gallery(header["gallery"], read(header["gallery"]["faces"]))
     try:
-        config = parse_config(header["config"], extra)
-        check_memory(*config, shape or (128, 128), max(len(gallery), 1))
+        check_memory(degradation, stages + matchers, shape or (128, 128), max(len(gallery), 1))
     except ValueError as error:
-        hint = ", or pass your own type to load(stages=...)" if "stage type" in str(error) else ""
-        raise _RefusalError(f"{error}{hint}") from None
+        raise RefusalError(str(error)) from None
+
     arrays = tuple(
-        {name: jnp.asarray(file[f"{index}.{name}"]) for name in names}
-        for index, (names, _) in enumerate(zip(header["arrays"], config.stages, strict=True), 1)
+        read(node, skeleton=partial(_skeleton, stage, degradation, shape, colour))
+        for stage, (_, node) in zip(stages, header["stages"], strict=True)
     )
-    model = Model(
-        *config,
-        arrays,
-        gallery,
-        jnp.asarray(file["mean_face"]),
-        jnp.asarray(file["thresholds"]).reshape(2),
-        shape,
-        tuple(map(str, header["identities"])),
-        tuple(map(int, header["people"])),
-        tuple(map(str, header["learned_from"])),
-        float(header["false_accepts"]),
+    calibration = Calibration(
+        read(header["calibration"]["thresholds"]).reshape(2),
+        Calibration.naming_no_one(header["calibration"]["false_accepts"]).false_accepts,
+        tuple((int(a), int(b)) for a, b in header["calibration"]["conflicts"]),
     )
-    if model.people and (
-        len(model.people) != len(gallery) or set(model.people) != set(range(len(model.identities)))
-    ):
+    descriptions = tuple(read(node) for _, node in header["matchers"])
+    if any(len(rows) != len(gallery) for rows in jax.tree.leaves(descriptions)):
+        raise ValueError("a matcher's description does not have a row for each face")
+    recogniser = Recogniser(gallery, matchers, descriptions, calibration)
+    mean_face, learned_from = read(header["mean_face"]), tuple(map(str, header["learned_from"]))
+    return Model(degradation, stages, arrays, recogniser, mean_face, shape, colour, learned_from)
+
+
+def _gallery(table: Mapping[str, Any], faces: jax.Array) -> Gallery:
+    identities, files = (tuple(map(str, table[name])) for name in ("identities", "files"))
+    people = tuple(map(int, table["people"]))
+    is_labelled = len(people) == len(faces) and set(people) == set(range(len(identities)))
+    if (people and not is_labelled) or len(files) not in (0, len(people)):
         raise ValueError("the gallery and its labels disagree")
-    # Tracing finds arrays that do not fit their settings now, not in the middle of a job.
-    low = jax.ShapeDtypeStruct((1, *(model.input_shape or (8, 8))), gallery.dtype)
-    jax.eval_shape(run_stages, model, low)
-    return model
+    return Gallery(faces, identities, people, files)
+
+
+def _any_shape(shape: tuple[int, int] | None, degradation: Operator) -> tuple[int, int]:
+    return shape or (8 * degradation.scale, 8 * degradation.scale)
+
+
+def _skeleton(
+    stage: Stage, degradation: Operator, shape: tuple[int, int] | None, colour: bool
+) -> Arrays:
+    """Return the structure of a stage's arrays, from its own code and without computing any."""
+
+    def trace() -> Arrays:
+        key, planes = jax.random.key(0), (3,) * (colour and stage.takes_colour)
+        faces = jnp.zeros((2, *planes, *_any_shape(shape, degradation)))
+        return frozen(stage.skeleton(key, Training.of(key, faces, np.arange(2), degradation)))
+
+    try:
+        return jax.eval_shape(trace)
+    except Exception as error:  # It is the user's code, run in a way that it may not expect.
+        raise RefusalError(
+            f"{type(stage).__name__}'s `fit` cannot be traced to find its arrays' structure "
+            f"({type(error).__name__}); give it a `skeleton` method that returns fresh arrays"
+        ) from error
+
+
+def _structure_text(arrays: Arrays) -> str:
+    # Two calls make two objects of a function that is written inside `fit`.
+    return re.sub(" at 0x[0-9a-fA-F]+", "", str(jax.tree.structure(arrays)))

@@ -40,9 +40,14 @@ class Picture:
         return self.pixels.shape[0], self.pixels.shape[1]
 
     @property
+    def shown(self) -> Float[np.ndarray, "h w *channels"]:
+        """What a viewer shows, grey or in colour: in sRGB, on white."""
+        return self.in_srgb().on_white().pixels
+
+    @property
     def grey(self) -> Float[np.ndarray, "h w"]:
-        """The luma of what a viewer shows: in sRGB, on white."""
-        shown = self.in_srgb().on_white().pixels
+        """The luma of `shown`."""
+        shown = self.shown
         return shown if shown.ndim == 2 else shown @ LUMA_WEIGHTS
 
     def in_srgb(self) -> "Picture":
@@ -80,6 +85,11 @@ class Picture:
             return dataclasses.replace(resized, pixels=grey)
         return resized.lightened((grey - resized.grey) * self.luma_gain(resized.shape))
 
+    def with_colour(self, rgb: Float[np.ndarray, "H W 3"]) -> "Picture":
+        """Return the colour picture at the size of `rgb`, with that as what a viewer shows."""
+        resized = self.resized((rgb.shape[0], rgb.shape[1]))
+        return resized.lightened((rgb - resized.shown) * self.luma_gain(resized.shape)[..., None])
+
     def luma_gain(self, shape: tuple[int, int]) -> Float[np.ndarray, "H W"]:
         """Return what turns a change of `grey`, at this size, into a change of the colour itself.
 
@@ -96,8 +106,8 @@ class Picture:
             )
         return resample((1 - step) / np.maximum(self.alpha, 0.25), shape).clip(0)
 
-    def lightened(self, change: Float[np.ndarray, "h w"]) -> "Picture":
-        """Return the picture with `change` added to the luma that its colours have in sRGB."""
+    def lightened(self, change: Float[np.ndarray, "h w *channels"]) -> "Picture":
+        """Return the picture with `change` added to its luma, or its colours, in sRGB."""
         change, profile = _like(self.pixels, change), self._other_than_srgb()
         if not profile:
             return dataclasses.replace(self, pixels=self.pixels + change)
@@ -124,7 +134,7 @@ def unpremultiply(pixels: np.ndarray, alpha: Float[np.ndarray, "h w"]) -> np.nda
 
 
 def _like(pixels: np.ndarray, plane: np.ndarray) -> np.ndarray:
-    return plane if pixels.ndim == 2 else plane[..., None]
+    return plane if pixels.ndim == plane.ndim else plane[..., None]
 
 
 def resample(pixels: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
@@ -135,7 +145,9 @@ def resample(pixels: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
     return np.asarray(image.resize(shape[::-1], Image.Resampling.BICUBIC))
 
 
-def fit_to(grey: Float[np.ndarray, "h w"], shape: tuple[int, int]) -> Float[np.ndarray, "H W"]:
+def fit_to(pixels: Float[np.ndarray, "h w *channels"], shape: tuple[int, int]) -> np.ndarray:
     """Crop an image centrally to the aspect ratio of `shape`, and resize it to that."""
-    fitted = ImageOps.fit(Image.fromarray(grey), shape[::-1], Image.Resampling.BICUBIC)
+    if pixels.ndim == 3:
+        return np.dstack([fit_to(plane, shape) for plane in np.moveaxis(pixels, -1, 0)])
+    fitted = ImageOps.fit(Image.fromarray(pixels), shape[::-1], Image.Resampling.BICUBIC)
     return np.asarray(fitted).clip(0, 1)

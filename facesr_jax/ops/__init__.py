@@ -1,9 +1,9 @@
 """Operators from arrays to arrays, for building pipelines of your own."""
 
 from facesr_jax.ops.colour import luma, recolour
-from facesr_jax.ops.degradation import Degradation
 from facesr_jax.ops.exemplars import Bank
 from facesr_jax.ops.filters import bilateral, derivatives, gaussian_blur, laplacian, normalised_band
+from facesr_jax.ops.operators import Degradation
 from facesr_jax.ops.patches import Grid, assemble, crop_to_multiple, extract
 from facesr_jax.ops.resizing import enlarge, resize
 from facesr_jax.ops.warping import warp

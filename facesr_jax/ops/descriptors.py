@@ -5,8 +5,7 @@ import math
 import numpy as np
 from jaxtyping import Array, Float
 
-from facesr_jax.chunks import chunk_size, map_chunks
-from facesr_jax.numerics import einsum
+from facesr_jax.kernels import einsum, map_pieces
 from facesr_jax.ops.patches import Grid, extract
 
 # How far apart, in input pixels, the pixels of an enlarged image are still correlated.
@@ -45,7 +44,7 @@ class Descriptor:
             return einsum("brct,td->brcd", pixels, self._patterns.astype(pixels.dtype))
 
         floats = len(self._scales) * math.prod(map(self._grid.count, images.shape[1:]))
-        return map_chunks(describe, images, chunk_size(floats))
+        return map_pieces(describe, images, floats)
 
     def of_columns(self, pixels: Float[Array, "taps n"]) -> Float[Array, "d n"]:
         """Describe windows that are already cut out, one to a column."""

@@ -1,6 +1,5 @@
 """Find the training patches that look like each patch of an image, and fetch them."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,18 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from facesr_jax.chunks import chunk_size, map_chunks
-from facesr_jax.numerics import einsum, once
-from facesr_jax.ops.degradation import Degradation
+from facesr_jax import kernels
+from facesr_jax.kernels import einsum
 from facesr_jax.ops.descriptors import Descriptor
+from facesr_jax.ops.operators import Operator
 from facesr_jax.ops.patches import Grid
 from facesr_jax.ops.tiling import Tiling
 from facesr_jax.solvers.neighbours import Index
-from facesr_jax.solvers.selection import group_winners, top_k
 
 # Added to the squared distance of a hidden face's patches. Finite, so that sums stay defined.
 HIDDEN_PENALTY = 1e9
-_MOST_TABLE_FLOATS = 2**26
 
 
 class Matches(NamedTuple):
@@ -37,8 +34,11 @@ Use = Callable[[Matches, Float[Array, "patches k d"], Bool[Array, "patches k"]],
 """Takes some patches' matches, the matches' features less their own, and which are hidden."""
 
 
+@jax.tree_util.register_pytree_node_class
 class Bank:
     """Pairs of training images, for searching one and reading patches of the other.
+
+    Making a bank lays its images out. It is a pytree, so make it once and pass it to jitted code.
 
     Args:
         features: The images that are compared, such as a band of each face's estimate.
@@ -58,7 +58,7 @@ class Bank:
         features: Float[Array, "faces H W"],
         details: Float[Array, "faces H W"],
         grid: Grid,
-        degradation: Degradation,
+        degradation: Operator,
         *,
         radius: int | None,
         mirror: bool,
@@ -66,18 +66,37 @@ class Bank:
         dimensions: int = 0,
     ) -> None:
         chex.assert_equal_shape([features, details], exception_type=ValueError)
-        self.faces, self.grid, self.radius = len(features), grid, radius
+        self._settle(grid, radius, degradation.scale, focus, dimensions)
         self._features = jnp.asarray(features)
-        self._descriptor = Descriptor(grid, degradation.scale, focus, dimensions)
-        self._step, self._reach = degradation.scale, (radius or 0) * degradation.scale
-
         # A mirror image is the same face with its columns in another order.
-        columns = jnp.arange(features.shape[-1])
-        self._views = jnp.stack([columns, degradation.mirror(columns)][: 1 + mirror])
+        columns = jnp.arange(features.shape[-1], dtype=self._features.dtype)
+        self._views = jnp.stack([columns, degradation.mirror(columns)][: 1 + mirror]).astype(int)
         height, width = (n + grid.overhang(n) + 2 * self._reach for n in features.shape[1:])
         self._details = self._window(
             jnp.asarray(details), jnp.arange(height) - self._reach, jnp.arange(width) - self._reach
         )
+
+    def _settle(self, grid: Grid, radius: int | None, scale: int, focus: float, kept: int) -> None:
+        self._settings = (grid, radius, scale, focus, kept)
+        self.grid, self.radius, self._step, self._reach = grid, radius, scale, (radius or 0) * scale
+        self._descriptor = Descriptor(grid, scale, focus, kept)
+
+    def tree_flatten(self) -> tuple[tuple[Array, ...], tuple[Any, ...]]:
+        """Return the arrays, and the settings."""
+        return (self._features, self._views, self._details), self._settings
+
+    @classmethod
+    def tree_unflatten(cls, settings: tuple[Any, ...], arrays: tuple[Array, ...]) -> "Bank":
+        """Undo `tree_flatten`, without laying anything out again."""
+        bank = cls.__new__(cls)
+        bank._settle(*settings)
+        bank._features, bank._views, bank._details = arrays
+        return bank
+
+    @property
+    def faces(self) -> int:
+        """How many training faces there are."""
+        return len(self._features)
 
     @staticmethod
     def floats(grid: Grid, shape: tuple[int, int], faces: int, radius: int | None, k: int) -> int:
@@ -98,12 +117,12 @@ class Bank:
         """Return `use` of each patch's `k` nearest exemplars, on the axes [batch, R, C].
 
         The exemplars' features are handed to a function because a batch's would not fit in
-        memory. A bank with fewer than `k` candidates gives them all. With `groups`, a window's
-        candidates are dealt into that many, and each offers only its nearest, which is faster.
+        memory. A bank with fewer than `k` candidates gives them all. With `groups`, a patch's
+        candidates are split into that many, and each offers only its nearest, which is faster.
         """
         queries = self._descriptor.of_images(images)
         if self.radius is None:
-            return self._search_everywhere(queries, k, use, hidden)
+            return self._search_everywhere(queries, k, use, hidden, groups)
         return self._search_nearby(queries, k, use, hidden, groups)
 
     def owners(self, matches: Matches) -> Int[Array, "*shape k"]:
@@ -132,18 +151,21 @@ class Bank:
         owners = self.owners(matches)
         return jnp.zeros_like(owners, bool) if hidden is None else hidden[owners]
 
-    def _search_everywhere(self, queries: Array, k: int, use: Use, hidden: Array | None) -> Any:
+    def _search_everywhere(
+        self, queries: Array, k: int, use: Use, hidden: Array | None, groups: int
+    ) -> Any:
         _, rows, columns, width = queries.shape
         images = self._window(self._features, *map(jnp.arange, self._features.shape[1:]))
         bank = self._descriptor.of_images(images).reshape(-1, width)
-        index = Index.of(bank)
+        k = min(k, len(bank))
+        nearest = partial(_nearest_in_groups, bank, groups) if groups else Index.of(bank).nearest
 
         def search(face: tuple[Array, Array | None]) -> Any:
             patches, hidden = face
             penalty = None
             if hidden is not None:
                 penalty = jnp.tile(HIDDEN_PENALTY * hidden, len(self._views)).repeat(rows * columns)
-            found = index.nearest(patches.reshape(-1, width), min(k, len(bank)), penalty)
+            found = nearest(patches.reshape(-1, width), k, penalty)
             found = found.reshape(rows, columns, -1)
             image, row, column = jnp.unravel_index(found, (len(images), rows, columns))
             matches = Matches(image, row * self.grid.stride, column * self.grid.stride)
@@ -158,9 +180,7 @@ class Bank:
         batch, rows, columns, width = queries.shape
         images, moves = len(self._details), np.arange(0, 2 * self._reach + 1, self._step)
         count = len(moves) ** 2 * images
-        # Three windows a side share most of their places, which is worth outgrowing the cache.
-        shared = min(3 * len(moves), math.isqrt(_MOST_TABLE_FLOATS // (images * width)))
-        most = max(len(moves), shared, math.isqrt(chunk_size(images * width)))
+        most = kernels.tile_side(len(moves), images * width)
         tiling = Tiling((rows, columns), self.grid.stride, moves, most)
 
         def at_node(table: Array, corner: Array, slots: Array, patches: Array) -> Any:
@@ -168,14 +188,14 @@ class Bank:
             found = _nearest_rows(bank, patches, k, hidden, groups or count)
             *move, image = jnp.unravel_index(found, (len(moves), len(moves), images))
             matches = Matches(image, *(corner[n] + self._step * move[n] for n in (0, 1)))
-            offsets = once(lambda: bank.at[found, :width].get(mode="clip") - patches[:, None])
+            offsets = _offsets(bank, found, patches)
             return use(matches, offsets, jax.vmap(self._barred)(matches, hidden))
 
         def in_tile(tile: tuple[Array, Array]) -> Any:
             corner, patches = tile
             search = jax.vmap(partial(at_node, self._table(corner, tiling)))
             nodes = (corner + tiling.nodes, tiling.slots, patches)
-            return map_chunks(lambda x: search(*x), nodes, chunk_size(count * (batch + width)))
+            return kernels.map_pieces(lambda x: search(*x), nodes, count * (batch + width))
 
         results = jax.lax.map(in_tile, (tiling.corners, tiling.split(queries)))
         return jax.tree.map(tiling.join, results)
@@ -198,7 +218,21 @@ class Bank:
             return rows.reshape(*windows.shape[1:], -1)
 
         places = jnp.asarray(reads.reshape(-1, len(taps) ** 2), jnp.int32)
-        return map_chunks(describe, places, chunk_size(16 * pixels.shape[1] * len(taps) ** 2))
+        return kernels.map_pieces(describe, places, 16 * pixels.shape[1] * len(taps) ** 2)
+
+
+@kernels.stored
+def _offsets(table: Array, rows: Int[Array, "batch k"], queries: Float[Array, "batch d"]) -> Array:
+    return table.at[rows, : queries.shape[1]].get(mode="clip") - queries[:, None]
+
+
+def _nearest_in_groups(
+    bank: Float[Array, "n d"], groups: int, queries: Array, k: int, penalty: Array | None
+) -> Int[Array, "queries k"]:
+    lengths = jnp.sum(bank**2, axis=1, keepdims=True) + (0 if penalty is None else penalty[:, None])
+    table = jnp.hstack([bank, lengths, jnp.ones_like(lengths)])
+    search = partial(_nearest_rows, table, k=k, hidden=None, groups=groups)
+    return kernels.map_pieces(search, queries, len(table) // 64 + 1)
 
 
 def _nearest_rows(
@@ -212,7 +246,7 @@ def _nearest_rows(
     scores = einsum("nd,bd->nb", table, extended)
     if hidden is not None:
         scores = scores.reshape(-1, *hidden.T.shape) - HIDDEN_PENALTY * hidden.T
-    best, rows = group_winners(scores.reshape(len(table), -1), min(groups, len(table)))
+    best, rows = kernels.group_winners(scores.reshape(len(table), -1), min(groups, len(table)))
     if k >= len(rows):
         return rows.T
-    return jnp.take_along_axis(rows.T, top_k(best.T, k), axis=1, mode="clip")
+    return jnp.take_along_axis(rows.T, kernels.top_k(best.T, k), axis=1, mode="clip")

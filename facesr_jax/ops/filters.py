@@ -34,6 +34,12 @@ def laplacian(images: Float[Array, "*batch H W"]) -> Array:
     return sum(around, -4 * images)
 
 
+def roughness(bands: Float[Array, "*batch H W"]) -> Float[Array, "*batch"]:
+    """Return the logarithm of the share of each band's power that lies in its finest detail."""
+    fine, whole = (jnp.mean(x**2, axis=(-2, -1)) for x in (laplacian(bands), bands))
+    return jnp.log((fine + 1e-8) / (whole + 1e-4))
+
+
 def derivatives(images: Float[Array, "*batch H W"]) -> Float[Array, "*batch 4 H W"]:
     """Return the filters [-1, 0, 1] and [1, 0, -2, 0, 1], across and down."""
     first, second = [], []

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from facesr_jax.numerics import einsum
+from facesr_jax.kernels import einsum
 
 
 def separable(

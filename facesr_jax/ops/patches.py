@@ -1,6 +1,5 @@
 """Cut images into overlapping square patches, and put patches back together."""
 
-from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
 import jax
@@ -8,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from facesr_jax.numerics import total
+from facesr_jax.kernels import add_up
 
 Pixels = TypeVar("Pixels", Array, np.ndarray)
 
@@ -101,7 +100,7 @@ def _overlap_add(patches: Float[Array, "*batch R C p p"], stride: int) -> Array:
             jnp.pad(part, [*lead, (index, tiles - 1 - index), (0, 0)])
             for index, part in enumerate(jnp.split(x, tiles, axis=-1))
         ]
-        return total(parts).reshape(*x.shape[:-2], -1)
+        return add_up(parts).reshape(*x.shape[:-2], -1)
 
     strips = along_last(patches.swapaxes(-3, -2))
     return along_last(jnp.moveaxis(strips, -1, -3)).swapaxes(-2, -1)
@@ -112,14 +111,10 @@ def flat_offsets(down: np.ndarray, across: np.ndarray, line: int) -> np.ndarray:
     return (down[:, None] * line + across).ravel().astype(np.int32)
 
 
-def tap_sums(x: Array, taps: np.ndarray, weights: Sequence[float], axis: int = 0) -> Array:
-    """Return, at each place along an axis, the weighted sum over the taps from there on."""
+def tap_sums(x: Array, taps: np.ndarray, axis: int) -> Array:
+    """Return, at each place along an axis, the sum over the taps from there on."""
     padded = jnp.pad(x, [(0, taps[-1] * (n == axis)) for n in range(x.ndim)])
-    terms = [
-        weight * jax.lax.slice_in_dim(padded, tap, tap + x.shape[axis], axis=axis)
-        for tap, weight in zip(taps, weights, strict=True)
-    ]
-    return total(terms)
+    return add_up(jax.lax.slice_in_dim(padded, tap, tap + x.shape[axis], axis=axis) for tap in taps)
 
 
 def crop_to_multiple(images: Pixels, scale: int) -> Pixels:

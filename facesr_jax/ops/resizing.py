@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from typing import Literal
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
 from facesr_jax.ops.linear import separable
 
@@ -45,6 +47,11 @@ def resize_matrix(
     width = max(source / target, 1) if antialias and method != "nearest" else 1
     weights = _KERNELS[method](centre_offsets(source, target) / width)
     return weights / weights.sum(axis=1, keepdims=True)
+
+
+def gaussian_matrix(source: int, target: int, sigma: ArrayLike) -> Float[Array, "target source"]:
+    """Return the matrix that reduces one axis under a Gaussian, in source pixels."""
+    return jax.nn.softmax(-0.5 * (jnp.asarray(centre_offsets(source, target)) / sigma) ** 2, axis=1)
 
 
 def resize(

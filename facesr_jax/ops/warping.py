@@ -1,7 +1,10 @@
-"""Resampling under a similarity transform, differentiable in the transform."""
+"""Resampling under a similarity transform or a flow, differentiable in both."""
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
+
+from facesr_jax.ops.linear import separable
 
 Points = Float[Array, "2 2"]
 
@@ -20,6 +23,24 @@ def warp(
     rows, down = _taps(place.imag - 0.5, image.shape[0])
     columns, across = _taps(place.real - 0.5, image.shape[1])
     return jnp.sum(image[rows[:, None], columns] * down[:, None] * across, axis=(0, 1))
+
+
+def move(
+    images: Float[Array, "*batch H W"], motion: Float[Array, " 2"] | Float[Array, "H W 2"]
+) -> Float[Array, "*batch H W"]:
+    """Return images(p - motion), for one (x, y) or one at each pixel. It interpolates as `warp`."""
+    height, width = images.shape[-2:]
+    rows, down = _taps(jnp.arange(height)[:, None] - motion[..., 1], height)
+    columns, across = _taps(jnp.arange(width)[None] - motion[..., 0], width)
+    if motion.ndim > 1:
+        return jnp.sum(images[..., rows[:, None], columns] * down[:, None] * across, axis=(-4, -3))
+
+    def matrix(places: Array, weights: Array, size: int) -> Array:
+        return jnp.sum(jax.nn.one_hot(places, size) * weights[..., None], axis=0).reshape(
+            size, size
+        )
+
+    return separable(images, matrix(rows, down, height), matrix(columns, across, width))
 
 
 def _taps(position: Array, size: int) -> tuple[Array, Array]:

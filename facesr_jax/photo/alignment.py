@@ -11,8 +11,8 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float
 
-from facesr_jax.io.images import resample
 from facesr_jax.io.models import builtin_model
+from facesr_jax.io.picture import resample
 from facesr_jax.ops.filters import gaussian_blur, normalised_band
 from facesr_jax.ops.warping import warp
 

@@ -11,7 +11,7 @@ from jaxtyping import Float
 from PIL import Image
 
 from facesr_jax.io.files import PathLike
-from facesr_jax.io.images import Picture
+from facesr_jax.io.picture import Picture
 
 _REPOSITORY, _WEIGHTS = "opencv/face_detection_yunet", "face_detection_yunet_2023mar.onnx"
 _SHA256 = "8f2383e4dd3cfbb4553ea8718107fc0423210dc964f9f4280604804ed2552fa4"
@@ -42,9 +42,7 @@ class Detector:
 
     def __call__(self, picture: Picture) -> Float[np.ndarray, "faces 2 2"]:
         """Return each face's eyes as [[x, y], [x, y]], from left to right across the picture."""
-        rgb = np.broadcast_to(
-            np.atleast_3d(picture.in_srgb().on_white().pixels), (*picture.shape, 3)
-        )
+        rgb = np.broadcast_to(np.atleast_3d(picture.shown), (*picture.shape, 3))
         image = Image.fromarray((rgb.clip(0, 1) * 255 + 0.5).astype(np.uint8))
         # YuNet finds faces of about 20 to 300 pixels, so each size gets a zoom that suits it.
         zooms = [z for z in (4, 2) if z**2 * image.width * image.height <= _MOST_SEARCHED_PIXELS]
@@ -79,8 +77,8 @@ def _download() -> Path:
     try:
         from huggingface_hub import hf_hub_download
     except ImportError:
-        raise ValueError(f"{_NEEDS_EXTRA}, or pass --detector FILE") from None
-    by_hand = f"get {_WEIGHTS} from huggingface.co/{_REPOSITORY} and pass it with --detector FILE"
+        raise ValueError(f"{_NEEDS_EXTRA}, or pass its weights as `detector=`") from None
+    by_hand = f"get {_WEIGHTS} from huggingface.co/{_REPOSITORY} and pass it as `detector=`"
     try:
         # The second try replaces a damaged copy in the hub's cache.
         for download in (hf_hub_download, partial(hf_hub_download, force_download=True)):

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from facesr_jax.io.faces import Faces, check_size, stacked
 from facesr_jax.io.files import PathLike
-from facesr_jax.io.folders import Faces, Notify, check_size, find_sources, ignore, label_sources
+from facesr_jax.io.folders import Notify, find_sources, ignore, label_sources
 from facesr_jax.io.tables import eyes_key, read_eyes
 from facesr_jax.photo.alignment import aligned_face, check_eyes, eye_distance, refine_eyes
 from facesr_jax.photo.detection import Detector
@@ -18,6 +19,7 @@ def load_aligned_faces(
     size: tuple[int, int] | None = None,
     eyes_file: PathLike | None = None,
     detector: PathLike | None = None,
+    colour: bool = False,
     notify: Notify = ignore,
 ) -> Faces:
     """Read every photograph below a folder, and cut out its face, aligned by the eyes.
@@ -29,6 +31,7 @@ def load_aligned_faces(
         eyes_file: A CSV of pupils. Photographs that it does not list are passed over, unless a
             detector is given too.
         detector: YuNet's weights; downloaded if there is no eyes file either.
+        colour: Whether to return RGB, or else luma.
         notify: Told of each file that is passed over.
     """
     shape, sources = check_size(size) or _DEFAULT_SIZE, find_sources([folder])
@@ -55,8 +58,10 @@ def load_aligned_faces(
                 notify(f"Passed over {source.path}: {len(found) or 'no'} faces found.")
                 continue
             eyes = refine_eyes(picture.grey, found[0])
-        images.append(aligned_face(picture.grey, eyes, shape).clip(0, 1))
+        planes = np.atleast_3d(picture.shown if colour else picture.grey).transpose(2, 0, 1)
+        face = np.dstack([aligned_face(plane, eyes, shape) for plane in planes]).clip(0, 1)
+        images.append(face if len(planes) == 3 else face[..., 0])
         kept.append(source)
     if not images:
-        raise ValueError(f"no face was found in {folder}; list the eyes with --eyes-file")
-    return Faces(np.stack(images), label_sources(kept, labels), tuple(kept))
+        raise ValueError(f"no face was found in {folder}; list the eyes with `eyes_file=`")
+    return Faces(stacked(images, colour=colour), label_sources(kept, labels), tuple(kept))

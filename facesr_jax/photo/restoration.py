@@ -10,10 +10,10 @@ import numpy as np
 from jaxtyping import Array
 
 from facesr_jax.checks import size_text
-from facesr_jax.io.images import Picture, resample
+from facesr_jax.io.picture import Picture, resample
 from facesr_jax.model import Model
-from facesr_jax.ops.degradation import Degradation
 from facesr_jax.ops.filters import gaussian_blur
+from facesr_jax.ops.operators import Degradation
 from facesr_jax.ops.resizing import enlarge
 from facesr_jax.ops.warping import warp
 from facesr_jax.photo.alignment import (
@@ -57,7 +57,7 @@ def check_enlargement(shape: tuple[int, int], scale: int) -> None:
     if shape[0] * shape[1] * scale**2 > MOST_OUTPUT_PIXELS:
         raise ValueError(
             f"{size_text(shape)} at {scale}x is more than {MOST_OUTPUT_PIXELS // 10**6} "
-            "megapixels; crop it or lower --scale"
+            "megapixels; crop it or lower `scale=`"
         )
 
 
@@ -69,6 +69,8 @@ def restore(
     Only luma changes, and only around the faces; all else is bicubic interpolation.
     """
     check_enlargement(picture.shape, scale)
+    if len(model.input_shape or ()) > 2:
+        raise ValueError("this model takes several frames, and a photograph is one; use another")
     grey, enlarged = (
         picture.grey,
         picture.resized((picture.shape[0] * scale, picture.shape[1] * scale)),
@@ -157,7 +159,7 @@ def _face_patch(
         # The model comes to the photograph's own pixel grid, so nothing is blurred by resampling.
         face = hallucinate(model, low)
     else:
-        frame = model.input_shape or low_shape
+        frame = (model.input_shape or low_shape)[-2], (model.input_shape or low_shape)[-1]
         wanted = frame_eyes(frame) if target is None else target / model.degradation.scale
         upright = aligned_face(low, low_eyes, frame, wanted)
         face = _through_frame(model, low, low_eyes, upright, wanted)

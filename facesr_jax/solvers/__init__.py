@@ -1,11 +1,11 @@
 """Solvers that know nothing of images."""
 
+from facesr_jax.kernels import top_k
 from facesr_jax.solvers.message_passing import belief_propagation
 from facesr_jax.solvers.neighbours import Index, nearest
 from facesr_jax.solvers.nonnegative import nmf, nonnegative_quadratic
 from facesr_jax.solvers.proximal import fista, soft_threshold
-from facesr_jax.solvers.selection import top_k
-from facesr_jax.solvers.working_set import SparseCodes, lasso
+from facesr_jax.solvers.sparse_codes import SparseCodes, lasso
 
 __all__ = [
     "Index",

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from facesr_jax.solvers.working_set import SparseCodes
+from facesr_jax.solvers.sparse_codes import SparseCodes
 
 _BATCH = 4096
 _PULL = 0.05

@@ -6,8 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from facesr_jax.numerics import einsum
-from facesr_jax.solvers.elimination import solve_positive
+from facesr_jax.kernels import einsum, solve_positive
 
 
 def on_active_set(

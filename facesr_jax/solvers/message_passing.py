@@ -1,13 +1,13 @@
 """Loopy belief propagation on a four-connected grid, in the log domain."""
 
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from facesr_jax.numerics import greatest, once, total
+from facesr_jax import kernels
 
 Rule = Literal["max-product", "sum-product"]
 
@@ -45,6 +45,8 @@ def belief_propagation(
         rule: Max-marginals or marginals.
         damping: Share of the old message that each update keeps.
     """
+    if rule not in get_args(Rule):
+        raise ValueError(f"rule must be max-product or sum-product, not {rule!r}")
     evidence, across, down = (jnp.maximum(x, _LOG_ZERO) for x in (evidence, across, down))
     # With columns on the last axis, every operation runs along vectors, and a row's states stay in
     # cache. Edges past the border get ψ = 1, which sends a flat message.
@@ -57,6 +59,7 @@ def belief_propagation(
         """Return what each node hears from its left, right, upper and lower neighbour."""
         return _moved(messages.right, 0, 1), messages.left, _moved(messages.down, 1, 0), messages.up
 
+    @kernels.stored
     def outgoing(messages: _Ways) -> _Ways:
         """Return what each sender knows, apart from what its receiver told it."""
         left, right, above, below = incoming(messages)
@@ -70,14 +73,15 @@ def belief_propagation(
         )
 
     def update(messages: _Ways, _: None) -> tuple[_Ways, Array]:
-        fresh = _Ways(*map(partial(_message, rule), tables, sender_axes, once(outgoing, messages)))
+        send = partial(kernels.reduce_states, soft=rule == "sum-product", least=_LOG_ZERO)
+        fresh = _Ways(*map(send, tables, sender_axes, outgoing(messages)))
         updated = jax.tree.map(
             lambda old, new: damping * old + (1 - damping) * new, messages, fresh
         )
         return updated, _largest_change(*jax.lax.stop_gradient((messages, updated)))
 
     messages, changes = jax.lax.scan(update, _Ways(*[jnp.zeros_like(unary)] * 4), length=iterations)
-    beliefs = total([unary, *incoming(messages)]).swapaxes(1, 2)
+    beliefs = sum(incoming(messages), unary).swapaxes(1, 2)
     ruled_out = (beliefs <= _IMPOSSIBLE) | (evidence <= _IMPOSSIBLE)
     return jnp.where(ruled_out, -jnp.inf, jax.nn.log_softmax(beliefs)), changes
 
@@ -87,20 +91,6 @@ def _largest_change(old: _Ways, new: _Ways) -> Array:
     steps, is_possible = jnp.stack(new) - jnp.stack(old), jnp.stack(new) > _IMPOSSIBLE
     highest, lowest = (jnp.max(x, 2, where=is_possible, initial=_LOG_ZERO) for x in (steps, -steps))
     return jnp.max(highest + lowest, initial=0)
-
-
-def _message(
-    rule: Rule, table: Float[Array, "R k k C"], axis: int, sent: Float[Array, "R k C"]
-) -> Float[Array, "R k C"]:
-    """Maximise or sum over the sender's states, which lie on `axis` of the table."""
-    states = [sent[:, n, None] for n in range(sent.shape[1])]
-    terms = [jax.lax.index_in_dim(table, n, axis, False) + x for n, x in enumerate(states)]
-    peak = greatest(terms)
-    if rule == "sum-product":
-        peak = jax.lax.stop_gradient(peak)
-        peak += jnp.log(total(jnp.exp(term - peak) for term in terms))
-    message = peak - jax.lax.stop_gradient(greatest(states))  # keeps messages small
-    return greatest([message, jnp.full_like(message, _LOG_ZERO)])
 
 
 def _moved(x: Float[Array, "R k C"], down: int, right: int) -> Float[Array, "R k C"]:

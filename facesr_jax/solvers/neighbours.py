@@ -1,21 +1,16 @@
 """Exact nearest neighbours, in bounded memory and mostly without comparing whole rows."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from facesr_jax.chunks import chunk_size, map_chunks
-from facesr_jax.numerics import einsum
-from facesr_jax.solvers.selection import top_k
+from facesr_jax import kernels
+from facesr_jax.kernels import einsum, top_k
 
 _AXES = 14
 _SAMPLED_ROWS = 2048
-_BLOCK = 32
-_MOST_QUERIES = 1024
-_DOUBTS_AT_ONCE = 64
 _MOST_PENALTY = 1e30
 
 
@@ -54,8 +49,8 @@ class Index(NamedTuple):
         sample = rows[:: -(-len(rows) // _SAMPLED_ROWS)]
         centre = sample.mean(axis=0)
         axes = _principal_axes(sample - centre)
-        squares, sketches = map_chunks(
-            lambda some: _sketch(some - centre, axes), rows, chunk_size(4 * rows.shape[1])
+        squares, sketches = kernels.map_pieces(
+            lambda some: _sketch(some - centre, axes), rows, 4 * rows.shape[1]
         )
         return Index(rows, centre, squares, axes, sketches)
 
@@ -73,15 +68,15 @@ class Index(NamedTuple):
         extra = jax.lax.stop_gradient(extra.clip(-_MOST_PENALTY, _MOST_PENALTY))
         search = _Search(self, (extra - extra.min()).astype(self.rows.dtype), k)
         ways = [search.by_sketches] * (width > 2 * _AXES) + [search.by_products]
-        ways = ways * (count > search.listed * _BLOCK) + [search.by_differences]
+        ways = ways * kernels.is_worth_screening(count, search.listed) + [search.by_differences]
 
         def answer(queries: Array) -> Array:
-            found, doubtful = ways[0](queries)
+            found, unproven = ways[0](queries)
             for way in ways[1:]:
-                found, doubtful = _settle(way, queries, found, doubtful)
+                found, unproven = kernels.map_some(way, queries, unproven, (found, unproven))
             return found
 
-        return map_chunks(answer, queries, _MOST_QUERIES)
+        return kernels.map_queries(answer, queries)
 
 
 class _Search(NamedTuple):
@@ -108,14 +103,14 @@ class _Search(NamedTuple):
         def best(query: Array) -> Array:
             return top_k(-jnp.sum((self.bank.rows - query) ** 2, axis=1) - self.penalty, self.k)
 
-        found = map_chunks(jax.vmap(best), queries, chunk_size(self.bank.rows.size))
+        found = kernels.map_pieces(jax.vmap(best), queries, self.bank.rows.size)
         return found.astype(jnp.int32), jnp.zeros(len(queries), bool)
 
     def _by_shortlist(
         self, queries: Array, squares: Array, keys: Array, table: Array, centre: Array | int
     ) -> tuple[Array, Array]:
         offsets = 0.5 * (self.bank.squares + self.penalty)
-        scores, rows = _best_rows(keys, table, centre, offsets, self.listed)
+        scores, rows = kernels.best_rows(keys, table, centre, offsets, self.listed)
 
         def best(query: Array, rows: Array) -> tuple[Array, Array]:
             apart = jnp.take(self.bank.rows, rows, axis=0, mode="clip") - query
@@ -123,61 +118,10 @@ class _Search(NamedTuple):
             order = top_k(-distances, self.k)
             return distances[order[-1]], rows[order].astype(jnp.int32)
 
-        size = chunk_size(self.listed * queries.shape[1])
-        furthest, found = map_chunks(lambda part: jax.vmap(best)(*part), (queries, rows), size)
+        floats = self.listed * queries.shape[1]
+        furthest, found = kernels.map_pieces(lambda x: jax.vmap(best)(*x), (queries, rows), floats)
         nearest_unlisted = squares - 2 * scores[:, -1] - 4 * _rounding(squares + furthest)
         return found, furthest > jnp.maximum(nearest_unlisted, 0)
-
-
-def _settle(
-    way: Callable[[Array], tuple[Array, Array]], queries: Array, found: Array, doubtful: Array
-) -> tuple[Array, Array]:
-    """Search again for the doubtful queries alone, and say which are doubtful still."""
-    size = min(_DOUBTS_AT_ONCE, len(queries))
-
-    def settle_some(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        found, doubtful, waiting = state
-        some = jnp.nonzero(waiting, size=size, fill_value=waiting.argmax())[0]
-        rows, unsure = way(queries[some])
-        return found.at[some].set(rows), doubtful.at[some].set(unsure), waiting.at[some].set(False)
-
-    return jax.lax.while_loop(lambda x: x[2].any(), settle_some, (found, doubtful, doubtful))[:2]
-
-
-def _best_rows(
-    queries: Array, table: Array, centre: Array | int, offsets: Array, k: int
-) -> tuple[Array, Array]:
-    """Return the `k` largest of query · (row - centre) - offset for each query, and their rows.
-
-    The table is scored a tile at a time, and only each block's best score is kept. The k best
-    blocks hold the k best rows, and are then scored again.
-    """
-    blocks = -(-len(table) // _BLOCK)
-    tiles = -(-blocks // chunk_size(_BLOCK * max(len(queries), 4 * table.shape[1])))
-    width = -(-blocks // (8 * tiles)) * 8  # whole vectors
-    places = jnp.arange(width * _BLOCK, dtype=jnp.int32).reshape(width, _BLOCK)
-    extended = jnp.hstack([queries, -jnp.ones_like(queries[:, :1])])
-
-    def block_maxima(start: Array) -> Array:
-        rows = start + places.T.ravel()
-        # With the offsets as a column, the product and the maximum fuse.
-        column = jnp.take(offsets, rows, fill_value=4 * _MOST_PENALTY)[:, None]
-        tile = jnp.hstack([jnp.take(table, rows, axis=0, mode="clip") - centre, column])
-        return einsum("qd,nd->qn", extended, tile).reshape(len(queries), _BLOCK, width).max(axis=1)
-
-    maxima = jax.lax.map(block_maxima, places.size * jnp.arange(tiles, dtype=jnp.int32))
-    winners = top_k(maxima.swapaxes(0, 1).reshape(len(queries), -1), min(k, blocks))
-    members = winners[..., None] * _BLOCK + places[0]
-
-    def best(query: Array, rows: Array) -> tuple[Array, Array]:
-        scores = einsum("nd,d->n", jnp.take(table, rows, axis=0, mode="clip") - centre, query)
-        scores -= jnp.take(offsets, rows, fill_value=jnp.inf)
-        order = top_k(scores, k)
-        return scores[order], rows[order]
-
-    members = members.reshape(len(queries), -1)
-    size = chunk_size(members.shape[1] * table.shape[1])
-    return map_chunks(lambda part: jax.vmap(best)(*part), (queries, members), size)
 
 
 def _sketch(rows: Array, axes: Array) -> tuple[Array, Array]:

@@ -7,12 +7,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from facesr_jax.kernels import matmul
 from facesr_jax.solvers.implicit import on_active_set
 from facesr_jax.solvers.proximal import fista
 
 Updates = Literal["multiplicative", "accelerated"]
-
-_matmul = partial(jnp.matmul, precision="highest")
 
 
 def nonnegative_quadratic(
@@ -27,7 +26,7 @@ def nonnegative_quadratic(
     rate = 1 / (jnp.abs(fixed_gram).sum(axis=1, keepdims=True) + 1e-20)
 
     def descend(x: Array) -> Array:
-        return jnp.maximum(x - rate * (_matmul(fixed_gram, x) - fixed_targets), 0)
+        return jnp.maximum(x - rate * (matmul(fixed_gram, x) - fixed_targets), 0)
 
     solution = fista(descend, jnp.zeros_like(fixed_targets), steps=steps).T
     grams = jnp.broadcast_to(gram, (len(targets), *gram.shape))
@@ -60,21 +59,21 @@ def nmf(
         basis *= envelope / envelope.mean()
 
     def improve(factor: Array, other: Array, targets: Array, steps: int) -> Array:
-        gram = _matmul(other, other.T)
+        gram = matmul(other, other.T)
         if updates == "multiplicative":
             # Where negative data pull below zero an entry shrinks, but can still come back.
             targets = jnp.maximum(targets, -1e-6 * targets)
-            return factor * (targets / (_matmul(gram, factor) + guard * size + 1e-30))
+            return factor * (targets / (matmul(gram, factor) + guard * size + 1e-30))
         rate = 1 / (gram.sum(axis=1, keepdims=True) + guard)
         keep, pull = jnp.eye(rank, dtype=gram.dtype) - rate * gram, rate * targets
         return fista(
-            lambda x: jnp.maximum(_matmul(keep, x) + pull, 0), factor, steps=steps, restart=False
+            lambda x: jnp.maximum(matmul(keep, x) + pull, 0), factor, steps=steps, restart=False
         )
 
     def alternate(data: Array, _: int, factors: tuple[Array, Array]) -> tuple[Array, Array]:
         codes, basis = factors
-        codes = improve(codes, basis, _matmul(basis, data.T), 60)
-        return codes, improve(basis, codes, _matmul(codes, data), 12)
+        codes = improve(codes, basis, matmul(basis, data.T), 60)
+        return codes, improve(basis, codes, matmul(codes, data), 12)
 
     # Against a random start, negative data would drive every factor to zero for good.
     factors = jax.lax.fori_loop(

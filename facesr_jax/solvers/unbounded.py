@@ -6,10 +6,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from facesr_jax.numerics import einsum
+from facesr_jax.kernels import einsum, top_k
 from facesr_jax.solvers.implicit import on_active_columns
 from facesr_jax.solvers.proximal import fista, soft_threshold
-from facesr_jax.solvers.selection import top_k
 
 _LEAST_BLOCK = 128
 _STEPS = 200
@@ -63,7 +62,7 @@ class Signal(NamedTuple):
 
     def _block(self, code: Array, slope: Array) -> Array:
         """Return the worst violators, then as many of the atoms in use as there is room for."""
-        size = min(max(2 * len(self.signal), _LEAST_BLOCK), len(code))
+        size = block_size(self.dictionary)
         violations = self._violations(code, slope)
         priority = violations / (4 * jnp.abs(violations).max()) + (code != 0)
         return top_k(priority.at[top_k(violations, -(-size // 4))].set(2), size)
@@ -83,6 +82,11 @@ class Signal(NamedTuple):
             return jnp.where(is_zero, -start, change - threshold * jnp.sign(start + change))
 
         return start + fista(descend, jnp.zeros_like(start), steps=_STEPS)
+
+
+def block_size(dictionary: Float[Array, "atoms d"]) -> int:
+    """Return how many atoms move together: all that a Lasso without a ridge needs, and more."""
+    return min(max(2 * dictionary.shape[1], _LEAST_BLOCK), len(dictionary))
 
 
 def _safe_steps(gram: Float[Array, "k k"]) -> Float[Array, " k"]:

@@ -1,17 +1,21 @@
 """The contract that every stage keeps."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from facesr_jax.ops.degradation import Degradation
+from facesr_jax.ops.colour import luma_of_planes
+from facesr_jax.ops.operators import Operator
+from facesr_jax.stages.arrays import Arrays, thawed
 
-Arrays = dict[str, Array]
+if TYPE_CHECKING:
+    from facesr_jax.stages.training import Training
+
 Diagnostics = dict[str, Array]
-Low = Float[Array, "batch h w"]
-High = Float[Array, "batch H W"]
+Low = Float[Array, "batch *planes_and_frames h w"]
+High = Float[Array, "batch *planes H W"]
 Hidden = Bool[Array, "batch faces"] | None
 Progress = Callable[[str, int, int], None]
 """Called with the name of a task, the units done and the units in all."""
@@ -21,45 +25,31 @@ def no_progress(task: str, done: int, total: int) -> None:
     """Report nothing."""
 
 
-class Training(NamedTuple):
-    """What a stage learns from.
-
-    Attributes:
-        faces: The true images.
-        lows: Their simulated inputs.
-        estimates: What the earlier stages make of each input without that face's person.
-        people: A number for each face, equal for faces of one person.
-        degradation: The operator M.
-        progress: Where long work reports.
-    """
-
-    faces: High
-    lows: Low
-    estimates: High
-    people: Int[np.ndarray, " batch"]
-    degradation: Degradation
-    progress: Progress = no_progress
-
-    def take(self, rows: np.ndarray) -> "Training":
-        """Return the same training set with only these faces."""
-        return Training(
-            self.faces[rows], self.lows[rows], self.estimates[rows], self.people[rows], *self[4:]
-        )
-
-
 class Stage:
     """One step that refines a high-resolution estimate. Subclass it under `@pytree`.
 
     Attributes:
         learns_from_estimates: Whether `fit` reads `Training.estimates`. Making them refits the
             earlier stages, so a stage that does not should say so.
+        takes_colour: Whether, in a colour model, images come as [batch, 3, ...]. Otherwise the
+            stage gets their luma, and its change goes to all three planes.
+        suits_any_operator: Whether what `fit` learns holds for every operator.
+        takes_start: Whether `fit` can begin from another model's arrays.
         non_negative: Names of the arrays that `tune` must keep at or above zero.
-        tuning_pace: How fast `tune` moves the arrays, against a dictionary's or a basis's.
+        tuning_rate: How fast `tune` moves the arrays, against a dictionary's or a basis's.
     """
 
     learns_from_estimates: ClassVar[bool] = True
+    takes_colour: ClassVar[bool] = False
+    suits_any_operator: ClassVar[bool] = False
+    takes_start: ClassVar[bool] = True
     non_negative: ClassVar[tuple[str, ...]] = ()
-    tuning_pace: ClassVar[float] = 1.0
+    tuning_rate: ClassVar[float] = 1.0
+
+    @property
+    def learns_colour(self) -> bool:
+        """Whether it takes colour and has a `fit`. One such stage makes a colour model."""
+        return self.takes_colour and type(self).fit is not Stage.fit
 
     def check(self) -> None:
         """Raise ValueError if the fixed and static settings do not go together."""
@@ -68,18 +58,35 @@ class Stage:
         """Return about how many floats the largest array takes, to refuse absurd settings."""
         return 0
 
-    def fit(self, key: PRNGKeyArray, training: Training) -> Arrays:
-        """Return the float arrays that `apply` needs."""
+    def fit(self, key: PRNGKeyArray, training: "Training") -> Arrays:
+        """Return what `apply` needs: any pytree of arrays, such as a network."""
         return {}
 
+    def skeleton(self, key: PRNGKeyArray, blank: "Training") -> Arrays:
+        """Return arrays in the structure that `fit` gives, into which a file's are loaded.
+
+        It is asked only for types other than dicts, lists and tuples, and under `jax.eval_shape`.
+        """
+        return self.fit(key, blank)
+
+    def for_unexplained_pairs(self) -> Self:
+        """Return the settings to use when real inputs are not what the operator makes."""
+        return self
+
     def apply(
-        self, arrays: Arrays, degradation: Degradation, low: Low, estimate: High
+        self, arrays: Arrays, degradation: Operator, low: Low, estimate: High
     ) -> tuple[High, Diagnostics]:
         """Return better estimates, and diagnostics with the batch on their first axis.
 
         A diagnostic named "spread" is read as the expected error of each pixel.
         """
         raise NotImplementedError
+
+    def loss(
+        self, arrays: Arrays, degradation: Operator, low: Low, estimate: High, truth: High
+    ) -> Array:
+        """Return what `Training.train` lowers, as a mean over the batch."""
+        return jnp.mean((self.apply(arrays, degradation, low, estimate)[0] - truth) ** 2)
 
 
 class ExemplarStage(Stage):
@@ -88,10 +95,12 @@ class ExemplarStage(Stage):
     Faces can therefore be added, removed, or hidden from single inputs, without a new fit.
     """
 
+    takes_start = False
+
     def apply(
         self,
         arrays: Arrays,
-        degradation: Degradation,
+        degradation: Operator,
         low: Low,
         estimate: High,
         hidden: Hidden = None,
@@ -101,12 +110,12 @@ class ExemplarStage(Stage):
 
 
 class Voter(ExemplarStage):
-    """An exemplar stage that can say whom each region of an input resembles."""
+    """An exemplar stage that can say whose faces it used. A model with no matcher asks it."""
 
     def vote(
         self,
         arrays: Arrays,
-        degradation: Degradation,
+        degradation: Operator,
         low: Low,
         estimate: High,
         members: Float[Array, "faces people"],
@@ -117,8 +126,13 @@ class Voter(ExemplarStage):
 
 
 def refine(
-    stage: Stage, arrays: Arrays, degradation: Degradation, low: Low, estimate: High, hidden: Hidden
+    stage: Stage, arrays: Arrays, degradation: Operator, low: Low, estimate: High, hidden: Hidden
 ) -> tuple[High, Diagnostics]:
-    """Apply any stage, hiding training faces from those that hold some."""
+    """Apply any stage to grey or colour planes, hiding training faces from one that holds some."""
     extra: dict[str, Any] = {"hidden": hidden} if isinstance(stage, ExemplarStage) else {}
-    return stage.apply(arrays, degradation, low, estimate, **extra)
+    arrays = thawed(arrays)
+    if estimate.ndim == 3 or stage.takes_colour:
+        return stage.apply(arrays, degradation, low, estimate, **extra)
+    luma = luma_of_planes(estimate)
+    image, notes = stage.apply(arrays, degradation, luma_of_planes(low), luma, **extra)
+    return estimate + (image - luma)[:, None], notes

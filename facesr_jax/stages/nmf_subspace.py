@@ -3,12 +3,14 @@
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from facesr_jax.numerics import einsum
-from facesr_jax.ops.degradation import Degradation
+from facesr_jax.kernels import einsum
 from facesr_jax.ops.filters import laplacian
+from facesr_jax.ops.operators import Operator
 from facesr_jax.settings import fixed, pytree, static, traced
 from facesr_jax.solvers.nonnegative import Updates, nmf, nonnegative_quadratic
-from facesr_jax.stages.base import Arrays, Diagnostics, High, Low, Stage, Training
+from facesr_jax.stages.arrays import Arrays
+from facesr_jax.stages.base import Diagnostics, High, Low, Stage
+from facesr_jax.stages.training import Training
 
 
 @pytree
@@ -31,7 +33,8 @@ class NMFSubspace(Stage):
     smoothness: float = 0.005
     strength: float = traced(1.0, most=1)
 
-    learns_from_estimates = False
+    learns_from_estimates = takes_start = False
+    suits_any_operator = True
     non_negative = ("basis",)
 
     def working_floats(self, shape: tuple[int, int], scale: int, faces: int) -> int:
@@ -57,14 +60,15 @@ class NMFSubspace(Stage):
         return {"basis": (basis * (basis > 1e-9)).reshape(rank, *training.faces.shape[1:])}
 
     def apply(
-        self, arrays: Arrays, degradation: Degradation, low: Low, estimate: High
+        self, arrays: Arrays, degradation: Operator, low: Low, estimate: High
     ) -> tuple[High, Diagnostics]:
         """Move the estimate to the most probable face in the subspace."""
         basis = arrays["basis"]
-        reduced, rough = degradation(basis), laplacian(basis)
-        gram = einsum("ihw,jhw->ij", reduced, reduced)
+        reduced, rough = degradation(basis).reshape(len(basis), -1), laplacian(basis)
+        gram = einsum("id,jd->ij", reduced, reduced)
         gram += self.smoothness * einsum("ihw,jhw->ij", rough, rough)
-        codes = nonnegative_quadratic(gram, einsum("bhw,rhw->br", low, reduced), steps=self.steps)
+        targets = einsum("bd,rd->br", low.reshape(len(low), reduced.shape[1]), reduced)
+        codes = nonnegative_quadratic(gram, targets, steps=self.steps)
         face = einsum("br,rhw->bhw", codes, basis)
         return estimate + self.strength * (face - estimate), {"coefficients": codes}
 

@@ -3,10 +3,10 @@
 import jax
 from jaxtyping import Array
 
-from facesr_jax.ops.degradation import Degradation
-from facesr_jax.ops.resizing import enlarge
+from facesr_jax.ops.operators import Operator
 from facesr_jax.settings import pytree, static
-from facesr_jax.stages.base import Arrays, Diagnostics, High, Low, Stage
+from facesr_jax.stages.arrays import Arrays
+from facesr_jax.stages.base import Diagnostics, High, Low, Stage
 
 
 @pytree
@@ -14,9 +14,10 @@ class Projection(Stage):
     """Move to the nearest image that explains the input, as far as its noise allows."""
 
     learns_from_estimates = False
+    takes_colour = suits_any_operator = True
 
     def apply(
-        self, arrays: Arrays, degradation: Degradation, low: Low, estimate: High
+        self, arrays: Arrays, degradation: Operator, low: Low, estimate: High
     ) -> tuple[High, Diagnostics]:
         """Return `degradation.project(estimate, low)`."""
         return degradation.project(estimate, low), {}
@@ -24,7 +25,7 @@ class Projection(Stage):
 
 @pytree
 class BackProjection(Stage):
-    """Repeatedly add the enlarged residual, low - M x, to the estimate (Irani and Peleg).
+    """Repeatedly add the back-projected residual, low - M x, to the estimate (Irani and Peleg).
 
     Attributes:
         steps: Iterations.
@@ -33,17 +34,18 @@ class BackProjection(Stage):
     steps: int = static(60, most=10_000)
 
     learns_from_estimates = False
+    takes_colour = suits_any_operator = True
 
     def apply(
-        self, arrays: Arrays, degradation: Degradation, low: Low, estimate: High
+        self, arrays: Arrays, degradation: Operator, low: Low, estimate: High
     ) -> tuple[High, Diagnostics]:
         """Return the estimate after `steps`, damped so that it stops short of fitting noise."""
-        residual = low - degradation(estimate)
-        doubt = degradation.doubt(residual)
+        residual = degradation.residual(estimate, low)
+        damping = degradation.noise_to_signal(residual)
 
         def step(_: int, added: Array) -> Array:
-            explained = degradation(enlarge(added, degradation.scale))
-            return (added + residual - explained) / (1 + doubt)
+            explained = degradation(degradation.back_project(added))
+            return (added + residual - explained) / (1 + damping)
 
         added = jax.lax.fori_loop(0, self.steps, step, 0 * residual)
-        return estimate + enlarge(added, degradation.scale), {}
+        return estimate + degradation.back_project(added), {}

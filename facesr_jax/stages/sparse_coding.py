@@ -8,16 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from facesr_jax.chunks import map_chunks
-from facesr_jax.numerics import einsum
-from facesr_jax.ops.degradation import Degradation
+from facesr_jax.kernels import einsum, map_pieces
 from facesr_jax.ops.filters import derivatives
+from facesr_jax.ops.operators import Operator
 from facesr_jax.ops.patches import Grid, assemble, extract
 from facesr_jax.ops.wavefront import leading_overlap, raster_scan
 from facesr_jax.settings import fixed, pytree, static, traced
 from facesr_jax.solvers.dictionary import learn_coupled
-from facesr_jax.solvers.working_set import SparseCodes, lasso
-from facesr_jax.stages.base import Arrays, Diagnostics, High, Low, Stage, Training
+from facesr_jax.solvers.sparse_codes import SparseCodes, lasso
+from facesr_jax.stages.arrays import Arrays
+from facesr_jax.stages.base import Diagnostics, High, Low, Stage
+from facesr_jax.stages.training import Training
 
 _MOST_LEARNED_ATOMS = 8192
 
@@ -74,6 +75,8 @@ class SparseCoding(Stage):
     ridge: float = 0.1
     agreement: float = 1.0
 
+    takes_start = False
+
     def grid(self, scale: int) -> Grid:
         """Where the patches lie."""
         return Grid.around(
@@ -123,7 +126,7 @@ class SparseCoding(Stage):
         return {**arrays, "low": low, "high": high}
 
     def apply(
-        self, arrays: Arrays, degradation: Degradation, low: Low, estimate: High
+        self, arrays: Arrays, degradation: Operator, low: Low, estimate: High
     ) -> tuple[High, Diagnostics]:
         """Rebuild every patch of the estimate from the high-resolution dictionary."""
         grid = self.grid(degradation.scale)
@@ -194,7 +197,7 @@ class SparseCoding(Stage):
 
 @jax.jit
 def _sample(
-    stage: SparseCoding, degradation: Degradation, key: PRNGKeyArray, estimates: High, faces: High
+    stage: SparseCoding, degradation: Operator, key: PRNGKeyArray, estimates: High, faces: High
 ) -> tuple[Array, Array]:
     """Return features and details of patches at random positions, in random order."""
     wanted = stage._sampled
@@ -220,6 +223,6 @@ def _sample(
         base = rough if stage.target == "residual" else sharp.mean(axis=1, keepdims=True)
         return features.reshape(each, -1), sharp - base
 
-    pairs = map_chunks(jax.vmap(from_face), (face_keys, estimates, faces), 16)
+    pairs = map_pieces(jax.vmap(from_face), (face_keys, estimates, faces), 5 * faces[0].size)
     order = jax.random.permutation(order_key, each * len(faces))[:wanted]
     return jax.tree.map(lambda x: x.reshape(-1, x.shape[-1])[order], pairs)

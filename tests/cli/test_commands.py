@@ -133,7 +133,7 @@ def test_enroll_updates_in_place_and_says_what_removal_leaves(facesr, tmp_path):
     assert "never saw them" in err
     assert "no calibration" in err
     assert facesr("enroll", "test", *update)[0] == 0
-    assert np.isfinite(fs.load("mrf.npz").thresholds).all()
+    assert np.isfinite(fs.load("mrf.npz").recogniser.calibration.thresholds).all()
     fs.save(model("best"), "best.npz")
     assert (
         "were trained on them"

@@ -11,9 +11,10 @@ import numpy as np
 import pytest
 
 import facesr_jax as fs
-from facesr_jax.cli import images
+from facesr_jax.cli import hallucinate
 from facesr_jax.io.folders import find_sources
-from facesr_jax.io.jobs import Job, Journal
+from facesr_jax.jobs.resume import Journal
+from facesr_jax.jobs.stream import Job
 from tests.support import BICUBIC, ROOT, faces, levels, model, write_grey, write_people
 
 HALLUCINATE = ("hallucinate", "low", "--model", "m", "--out")
@@ -85,7 +86,7 @@ def test_one_bad_file_does_not_stop_the_rest(facesr, tmp_path):
 def test_the_last_batch_does_not_recompile(facesr, monkeypatch):
     fs.save(model("backprojection"), "m")
     chex.clear_trace_counter()
-    monkeypatch.setattr(images, "_plain", chex.assert_max_traces(images._plain, 1))
+    monkeypatch.setattr(hallucinate, "_plain", chex.assert_max_traces(hallucinate._plain, 1))
     assert facesr(*HALLUCINATE, "o", "--batch-size", 3)[0] == 0
 
 

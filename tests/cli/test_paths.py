@@ -13,7 +13,7 @@ import pytest
 
 import facesr_jax as fs
 from facesr_jax.cli import models
-from facesr_jax.io.jobs import Journal
+from facesr_jax.jobs.stream import Journal
 from tests.support import BICUBIC, faces, levels, model, write_grey, write_people
 
 COMPOSED, DECOMPOSED = "José", "Jose\u0301"

@@ -2,7 +2,7 @@ import warnings
 
 import numpy as np
 
-from facesr_jax.io import figures
+from facesr_jax.evaluation import figures
 from tests.support import levels
 
 

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from scipy import ndimage
+from skimage import data
 
 import facesr_jax as fs
 from facesr_jax.ops import enlarge, jpeg, resize
@@ -92,6 +93,8 @@ def test_mirror_flips_the_input(kind, scale, random):
         (fs.Degradation(4, "bilinear"), "choose from"),
         (fs.Degradation(1), "2 to 8"),
         (fs.Degradation(3), "no multiple"),
+        (fs.Degradation(4, "gaussian", np.ones(8)), "blur must be one number"),
+        (fs.Degradation(damage=fs.RandomDamage(jpeg_share=1.0)), "only for the kind unknown"),
     ],
 )
 def test_a_wrong_degradation_is_refused_without_a_model(degradation, message):
@@ -118,3 +121,25 @@ def test_jpeg_matches_pillow():
     saved = np.asarray(Image.open(file), float)
     error = np.abs(255 * jpeg.compress(image / np.float32(255), 75) - saved).mean()
     assert error < 0.25 * np.abs(image - saved).mean()
+
+
+def test_colour_jpeg_matches_pillow():
+    image = data.astronaut()[60:123, 180:251]
+    Image.fromarray(image).save(file := io.BytesIO(), "JPEG", quality=60)
+    saved = np.asarray(Image.open(file), float)
+    made = jax.jit(jpeg.compress_planes)(image.transpose(2, 0, 1) / np.float32(255), 60)
+    assert np.abs(255 * made.transpose(1, 2, 0) - saved).mean() < 0.3 * np.abs(image - saved).mean()
+
+
+@fs.pytree
+class Darken(fs.Damage):
+    def __call__(self, key, planes, scale):
+        return 0.5 * planes[:, ::scale, ::scale]
+
+
+def test_the_unknown_mix_can_be_set_or_replaced():
+    flat = np.full((4, 64, 64), 0.4, np.float32)
+    noisy = fs.load_config("learned").replace(noisy_share=1.0, jpeg_share=0.0, most_noise=40.0)
+    assert noisy.degradation.simulate(KEY, flat).std(axis=(1, 2)).min() > 1 / 255
+    made = fs.Degradation(kind="unknown", damage=Darken()).simulate(KEY, flat)
+    np.testing.assert_allclose(made, np.full((4, 16, 16), 0.2), atol=1e-6)

@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from facesr_jax import chunks, ops
+from facesr_jax import ops
+from facesr_jax.kernels import pieces
 from facesr_jax.ops.tiling import Tiling
 
 
@@ -26,7 +27,7 @@ def windows(images, top, left, taps):
 
 @pytest.mark.parametrize(("radius", "stride"), [(None, 2), (1, 2), (1, 3), (0, 4)])
 def test_every_patch_gets_its_nearest_visible_exemplars(radius, stride, random, monkeypatch):
-    monkeypatch.setattr(chunks, "_CPU_CHUNK_FLOATS", 500)  # several tiles, some overhanging
+    monkeypatch.setattr(pieces, "CPU_CHUNK_FLOATS", 500)  # several tiles, some overhanging
     images, details, queries = (random.random((n, 26, 22), np.float32) for n in (4, 4, 2))
     grid, hidden = ops.Grid(4, stride, margin=1, spacing=2), np.eye(4, dtype=bool)[1:3]
     bank = ops.Bank(images, details, grid, ops.Degradation(2), radius=radius, mirror=True)

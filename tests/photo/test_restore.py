@@ -122,7 +122,7 @@ def test_a_failed_download_says_how_to_pass_a_file(monkeypatch):
         raise OSError
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", refuse)
-    with pytest.raises(ValueError, match="--detector FILE"):
+    with pytest.raises(ValueError, match="`detector=`"):
         fs.photo.Detector()
 
 
@@ -158,7 +158,10 @@ def test_a_model_fitted_from_an_eyes_file_restores(facesr, tmp_path):
     assert status == 0
     assert "0.png: not in" in err
     fitted, small = fs.load(tmp_path / "m"), picture(shrunk())
-    assert np.abs(fitted.gallery[0] - fitted.gallery[1]).mean() < 0.01
+    assert (
+        np.abs(fitted.recogniser.gallery.faces[0] - fitted.recogniser.gallery.faces[1]).mean()
+        < 0.01
+    )
     assert gain(fs.photo.restore(fitted, small, [EYES / 4]).picture, small.resized((256, 256))) > 1
 
 

@@ -6,7 +6,7 @@ from jax.test_util import check_grads
 from scipy.optimize import nnls
 from sklearn.linear_model import ElasticNet
 
-from facesr_jax import chunks
+from facesr_jax.kernels import pieces
 from facesr_jax.solvers import lasso, nmf, nonnegative_quadratic
 from tests.support import KEY, faces
 
@@ -30,7 +30,7 @@ def problem(random, atoms, width=12, signals=20):
     ],
 )
 def test_lasso_meets_its_optimality_conditions(atoms, weighted, parts, random, monkeypatch):
-    monkeypatch.setattr(chunks, "_CPU_CHUNK_FLOATS", 2**14)  # several tiles
+    monkeypatch.setattr(pieces, "CPU_CHUNK_FLOATS", 2**14)  # several tiles
     dictionary, signals = problem(random, atoms)
     weights = (
         jnp.asarray(random.random(signals.shape) > 0.3, jnp.float32) * 1.5 if weighted else None
@@ -47,7 +47,7 @@ def test_lasso_meets_its_optimality_conditions(atoms, weighted, parts, random, m
 
 @pytest.mark.parametrize("parts", [1, 3])
 def test_an_unfinished_answer_does_not_depend_on_the_batch(parts, random, monkeypatch):
-    monkeypatch.setattr(chunks, "_CPU_CHUNK_FLOATS", 2**15)
+    monkeypatch.setattr(pieces, "CPU_CHUNK_FLOATS", 2**15)
     dictionary, signals = problem(random, 7001)
     solve = jax.jit(lambda x: lasso(dictionary, x, 0.1, rounds=2, steps=9, parts=parts).dense(7001))
     np.testing.assert_allclose(solve(signals)[:2], solve(signals[:2]), atol=1e-4)

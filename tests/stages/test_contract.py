@@ -11,6 +11,7 @@ import pytest
 
 import facesr_jax as fs
 from facesr_jax.io.models import fingerprint
+from facesr_jax.io.types import SHIPPED, STEPS
 from facesr_jax.pipeline import run_stages
 from facesr_jax.settings import setting_kinds
 from tests.support import SHAPE, SMALL, model, probes
@@ -21,7 +22,7 @@ every_config = pytest.mark.parametrize("name", SMALL)
 def test_the_configs_here_cover_every_config_and_stage():
     assert set(SMALL) == set(fs.io.config_names())
     used = {type(stage) for name in SMALL for stage in fs.load_config(name).stages}
-    assert used == set(fs.stages.STAGES.values())
+    assert used == {kind for kind in SHIPPED.values() if issubclass(kind, STEPS)}
 
 
 @every_config
@@ -36,7 +37,7 @@ def test_a_batch_equals_vmap_equals_a_loop_without_retracing(name):
 
     changes = {
         f"{index}.{setting}": 0.5
-        for index, part in enumerate((fitted.degradation, *fitted.stages))
+        for index, part in enumerate(fitted.parts)
         for setting, kind in setting_kinds(part).items()
         if kind == "traced"
     }
@@ -55,7 +56,7 @@ def test_saving_and_loading_is_exact(name, tmp_path):
 def scalar(fitted, low):
     pattern = jnp.cos(jnp.arange(SHAPE[0] * SHAPE[1])).reshape(SHAPE)
     total = jnp.sum(pattern * fs.hallucinate(fitted, low))
-    if fitted.voter is not None:
+    if fitted.recogniser.voters(fitted):
         total += jnp.sum(jnp.arange(6) * fs.recognize(fitted, low).scores)
     return total
 

@@ -1,7 +1,6 @@
 """Each stage against its own definition."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import ndimage
@@ -69,13 +68,39 @@ def test_the_raster_scan_without_agreement_solves_patches_alone():
 
 
 def test_local_weights_solve_the_constrained_regression(random):
-    offsets = random.standard_normal((20, 6))
+    # One patch covers the image, so the result is one regression on all of the faces.
+    images, low = random.random((7, 8, 8), np.float32), random.random((2, 2), np.float32)
+    options = {"patch": 8, "stride": 8, "context": 0.0, "density": 4, "focus": 0.0, "radius": 0}
+    stage = fs.LocalRegression(**options, mirror=False, neighbours=7, locality=0.7)
+    fitted = fs.fit(KEY, [stage], images, degradation=BICUBIC)
+    estimate = ops.enlarge(low, 4)
+    mid, contrast = ops.normalised_band(estimate, cutoff=3.2, floor=0.06)
+    offsets = np.reshape(fitted.arrays[0]["mid"] - mid, (7, -1))
     distance = (offsets**2).sum(axis=1)
     system = offsets @ offsets.T + 0.7 * np.diag(distance**2) / distance.mean()
-    expected = np.linalg.solve(system, np.ones(20))
-    stage = fs.LocalRegression(locality=0.7)
-    (weights,), _ = stage._weights(jnp.asarray(offsets)[None], jnp.zeros((1, 20)))
-    np.testing.assert_allclose(weights, expected / expected.sum(), atol=1e-4)
+    weights = np.linalg.solve(system, np.ones(7))
+    detail = np.tensordot(weights / weights.sum(), fitted.arrays[0]["high"], 1)
+    np.testing.assert_allclose(fs.hallucinate(fitted, low), estimate + contrast * detail, atol=1e-4)
+
+
+@pytest.mark.parametrize("search", ["window", "all"])
+def test_groups_offer_only_their_nearest_patch(search):
+    fitted, low = model("huang").replace(search=search, radius=0), probes()[1][0]
+    exact, grouped = (fs.explain(fitted.replace(groups=n, iterations=0), low) for n in (0, 4))
+    np.testing.assert_allclose(grouped.image, exact.image, atol=1e-5)
+    sources = (np.sort(x.diagnostics[0]["sources"]) for x in (exact, grouped))
+    assert not np.array_equal(*sources)
+
+
+def test_the_shipped_solvers_reach_the_solution():
+    images, low = faces((64, 56), 12, 4)[0], probes((64, 56))[1][:1]
+    yang = fs.load_config("yang").replace(atoms=6000, rank=20, iterations=10)
+    fitted = fs.fit(KEY, [yang.stages[1]], images, degradation=BICUBIC)
+    notes = fs.explain(fitted, low).diagnostics[0]
+    assert notes["atoms_used"].max() > 24
+    assert np.quantile(notes["violation"], 0.99) < 0.05
+    fitted = fs.fit(KEY, [fs.SparseCoding(samples=8000, passes=2)], images, degradation=BICUBIC)
+    assert np.quantile(fs.explain(fitted, low).diagnostics[0]["violation"], 0.99) < 1e-3
 
 
 def test_the_network_can_follow_another_stage():

@@ -1,0 +1,196 @@
+"""The commands that train: `fit` and `tune`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import jax
+from typer import Option
+
+from facesr_jax import training
+from facesr_jax.cli import options as o
+from facesr_jax.cli.console import progress_bars, say
+from facesr_jax.cli.faces import Found, find_faces, grouping_text, is_in_place, write_model
+from facesr_jax.cli.plugins import load_model, plugin_types
+from facesr_jax.io.configs import load_config
+from facesr_jax.io.faces import FaceFiles
+from facesr_jax.io.files import hidden_beside
+from facesr_jax.io.folders import InputFolder
+from facesr_jax.jobs.outputs import check_apart, protect, sole_writer
+from facesr_jax.recognition.recogniser import Calibration
+from facesr_jax.training.fitting import DEFAULT_CONFIG
+from facesr_jax.training.supervision import Stopped
+from facesr_jax.training.tuning import DEFAULT_STEPS
+
+Start = Annotated[Path | None, Option(metavar="MODEL", help="Begin from this model's networks.")]
+Grey = Annotated[bool, Option("--grey", help="Learn from the faces' luma alone.")]
+Log = Annotated[
+    Path | None, Option(metavar="FILE", help="Append JSON lines: step, loss and held-out psnr.")
+]
+Resume = Annotated[bool, Option("--resume", help="Carry on from the checkpoint of a stopped run.")]
+
+
+def fit(
+    faces: o.FacesFolder,
+    out: o.OutModel,
+    config: Annotated[
+        str,
+        Option(
+            metavar="NAME|FILE",
+            help="best, learned, local, mrf, sparse, huang, yang, "
+            "backprojection, bicubic or a TOML file.",
+        ),
+    ] = DEFAULT_CONFIG,
+    scale: o.Scale = None,
+    kind: o.Kind = None,
+    noise: o.Noise = None,
+    labels: o.Labels = "auto",
+    size: o.Size = None,
+    settings: o.Settings = None,
+    false_accepts: Annotated[
+        float, Option(help="The share of strangers that may be named.")
+    ] = 0.05,
+    align: o.Align = False,
+    eyes_file: o.EyesFile = None,
+    detector: o.Detector = None,
+    low: o.LowFolder = None,
+    start: Start = None,
+    grey: Grey = False,
+    log: Log = None,
+    resume: Resume = False,
+    plugins: o.Plugins = None,
+    seed: o.Seed = 0,
+    force: o.Force = False,
+) -> None:
+    """Fit a model to a folder of sharp faces."""
+    given = {f"0.{name}": x for name, x in o.degradation_changes(scale, kind, noise).items()}
+    types, shape = plugin_types(plugins), o.parse_size(size)
+    chosen = load_config(config, stages=types).replace(
+        **given | o.parse_assignments(settings or [])
+    )
+    Calibration.naming_no_one(false_accepts)
+    if low and (align or eyes_file or detector or shape):
+        raise ValueError(
+            "--low pairs faces as they are; leave out --size and the options that align"
+        )
+    inputs = [Path(config), eyes_file, detector, start, *map(Path, plugins or [])]
+    with sole_writer(out, say):
+        protect([out], list(filter(None, inputs)), replace=force)
+        begun = load_model(start, types) if start else None
+        found = find_faces(
+            faces,
+            labels,
+            shape,
+            colour=not grey,
+            align=align,
+            eyes_file=eyes_file,
+            detector=detector,
+        )
+        with _run(found, out, inputs, low, log, grey=grey, resume=resume, force=force) as options:
+            model = training.fit(
+                jax.random.key(seed),
+                chosen,
+                found.images,
+                start=begun,
+                files=found.files,
+                false_accepts=false_accepts,
+                **options,
+            )
+            write_model(model, out)
+
+
+def tune(
+    faces: o.FacesFolder,
+    model_file: o.ModelFile,
+    out: o.OutModel,
+    train: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="A traced setting or array; by default all but exemplars."),
+    ] = None,
+    steps: Annotated[int, Option(help="Gradient steps.")] = DEFAULT_STEPS,
+    batch_size: Annotated[int, Option(max=4096, help="Faces in each step.")] = 4,
+    labels: o.Labels = "auto",
+    size: o.Size = None,
+    low: o.LowFolder = None,
+    start: Start = None,
+    grey: Grey = False,
+    log: Log = None,
+    resume: Resume = False,
+    plugins: o.Plugins = None,
+    seed: o.Seed = 0,
+    force: o.Force = False,
+) -> None:
+    """Train a model's settings and arrays end to end."""
+    if low and size:
+        raise ValueError("--low pairs faces as they are; leave out --size")
+    types = plugin_types(plugins)
+    names = [name.strip() for text in train for name in text.split(",")] if train else None
+    with sole_writer(out, say):
+        model, begun = load_model(model_file, types), load_model(start, types) if start else None
+        found = find_faces(faces, labels, o.parse_size(size), colour=not grey)
+        check_apart([model_file, *filter(None, [log])])
+        inputs = [start, *map(Path, plugins or [])]
+        in_place = is_in_place(out, model_file)
+        with _run(
+            found, out, inputs, low, log, grey=grey, resume=resume, force=force, in_place=in_place
+        ) as options:
+            tuned = training.tune(
+                jax.random.key(seed),
+                model,
+                found.images,
+                start=begun,
+                train=names,
+                steps=steps,
+                batch_size=batch_size,
+                **options,
+            )
+            write_model(tuned, out)
+
+
+@contextmanager
+def _run(
+    found: Found,
+    out: Path,
+    inputs: list[Path | None],
+    low: Path | None,
+    log: Path | None,
+    *,
+    grey: bool,
+    resume: bool,
+    force: bool,
+    in_place: bool = False,
+) -> Iterator[dict[str, Any]]:
+    """Guard a run's files and yield its options. Its checkpoint stays unless the block succeeds."""
+    pairs = list(map(InputFolder(low).pair, found.sources)) if low else []
+    originals = [source.path for source in (*found.sources, *pairs)] + list(filter(None, inputs))
+    checkpoint = hidden_beside(out, ".checkpoint")
+    protect([out], originals, replace=force or in_place)
+    if log:
+        check_apart([out, checkpoint, log])
+        protect([log], originals, replace=True)
+    if checkpoint.exists() and not (resume or force):
+        raise ValueError(
+            f"a run for {out} was stopped; pass --resume to carry on, or --force to start anew"
+        )
+
+    with progress_bars() as report:
+
+        def progress(task: str, done: int, total: int) -> None:
+            if task == "Reading faces" and done == total:
+                say(grouping_text(found))
+            report(task, done, total)
+
+        try:
+            yield {
+                "labels": found.labels,
+                "low": FaceFiles(pairs, colour=not grey, notify=say) if low else None,
+                "log": log,
+                "checkpoint": checkpoint,
+                "resume": resume,
+                "progress": progress,
+            }
+        except Stopped:
+            say("Stopped, with all steps kept; repeat the command with --resume to carry on.")
+            raise
+    checkpoint.unlink(missing_ok=True)

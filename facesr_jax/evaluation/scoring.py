@@ -1,0 +1,201 @@
+"""Score a model on faces whose truth is known, beside the baselines."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import Any, Literal, NamedTuple, get_args
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+
+from facesr_jax.checks import as_faces, as_inputs, as_labels
+from facesr_jax.evaluation.results import MATCHERS, Evaluation
+from facesr_jax.kernels import across_devices
+from facesr_jax.metrics import psnr, quantise, rmse, ssim
+from facesr_jax.model import Model
+from facesr_jax.ops.colour import luma
+from facesr_jax.ops.operators import Operator
+from facesr_jax.ops.resizing import enlarge
+from facesr_jax.pipeline import other_operator, sharpened
+from facesr_jax.recognition.gallery import distances
+from facesr_jax.recognition.naming import can_recognize, recognize
+from facesr_jax.settings import unknown_name
+from facesr_jax.stages import BackProjection
+
+Channels = Literal["rgb", "y", "luma"]
+Metric = Callable[[np.ndarray, np.ndarray], Any]
+
+_METRICS = {"psnr": psnr, "ssim": ssim, "rmse": rmse}
+
+
+class Scoring(NamedTuple):
+    """Which of an 8-bit image's values are compared with the truth."""
+
+    channels: Channels
+    border: int = 0
+
+    def view(self, images: Float[Array, "faces H W *channels"]) -> Array:
+        """Return those values."""
+        height, width, cut = *images.shape[1:3], self.border
+        images = images[:, cut : height - cut, cut : width - cut]
+        if self.channels == "rgb":
+            return images
+        grey = luma(images) if images.ndim == 4 else images
+        return (16 + 219 * grey) / 255 if self.channels == "y" else grey
+
+
+def evaluate(
+    model: Model,
+    faces: Float[ArrayLike, "faces H W *channels"],
+    *,
+    labels: Sequence[Any] | np.ndarray | None = None,
+    low: Float[ArrayLike, "faces h w *channels"] | None = None,
+    key: PRNGKeyArray | None = None,
+    degradation: Operator | None = None,
+    channels: Channels = "rgb",
+    border: int = 0,
+    metrics: Mapping[str, Metric] | None = None,
+) -> Evaluation:
+    """Score the model's 8-bit results against the true faces.
+
+    Args:
+        model: What to score.
+        faces: The truth, grey or RGB.
+        labels: Each face's person, to score recognition too.
+        low: The inputs, grey or RGB as the faces are. By default the operator simulates them.
+        key: Seeds that simulation.
+        degradation: The inputs' operator, if not the model's own.
+        channels: All that the faces have (`rgb`), BT.601 studio-range `y`, or full-range `luma`.
+        border: Pixels left out on every side.
+        metrics: More scores by name. Each maps one result and its truth to a number, and gets
+            NumPy arrays of those channels without that border.
+    """
+    told, metrics = other_operator(model, degradation), dict(metrics or {})
+    operator = told or model.degradation
+    truth = as_faces(faces, operator.scale, model.shape)
+    shape, colour = (truth.shape[1], truth.shape[2]), truth.ndim == 4
+    scoring = check_scoring(channels, border, shape)
+    for name in metrics.keys() & {
+        *_METRICS,
+        "rank",
+        "images",
+        "in_gallery",
+        "baselines",
+        "recognition",
+    }:
+        raise ValueError(f"the metric's name {name!r} is taken; choose another")
+    if low is None:
+        seed = jax.random.key(0) if key is None else key
+        low = simulate_each(operator, seed, truth, np.arange(len(truth)))
+    lows, is_colour = as_inputs(low, operator, shape, None)
+    if is_colour != colour or lows.shape[: -colour or None] != (
+        len(truth),
+        *operator.input_shape(shape),
+    ):
+        raise ValueError(
+            f"the faces have the shape {truth.shape}, but their inputs {lows.shape}; "
+            "give one for each, in colour if the faces are"
+        )
+    names, people = as_labels(labels, len(truth)), None
+    if names and can_recognize(model):
+        index = {name: person for person, name in enumerate(model.identities)}
+        people = np.array([index.get(name, -1) for name in names])
+
+    scorer = _scorer(scoring, keeps_images=bool(metrics))
+    columns, images = across_devices(scorer, (model, told), (truth, lows, people))
+    wanted = images.pop("truth", None)
+    for method, results in images.items():
+        for name, metric in metrics.items():
+            pairs = zip(results, wanted, strict=True)
+            columns[f"{method}_{name}"] = np.array([np.asarray(metric(*x)).item() for x in pairs])
+    return Evaluation(columns)
+
+
+def check_scoring(channels: Any, border: int, shape: tuple[int, int] | None) -> Scoring:
+    """Return a way of scoring, refusing one that leaves too little of images of this shape."""
+    if channels not in get_args(Channels):
+        raise unknown_name("channels", channels, get_args(Channels))
+    if border < 0 or (border and shape and min(shape) - 2 * border < 5):
+        raise ValueError(
+            f"the border must be 0 or more, and leave 5 pixels a side; {border} does not"
+        )
+    return Scoring(channels, border)
+
+
+@jax.jit
+def simulate_each(degradation: Operator, key: PRNGKeyArray, faces: Array, numbers: Array) -> Array:
+    """Return simulated inputs that depend on each face's number, not on its batch."""
+
+    def simulate(number: Array, face: Array) -> Array:
+        own_key = jax.random.fold_in(key, number)
+        if face.ndim == 2:
+            return degradation.simulate(own_key, face)
+        return jnp.moveaxis(
+            degradation.simulate_planes(own_key, jnp.moveaxis(face, -1, 0)[None])[0], 0, -1
+        )
+
+    return jax.vmap(simulate)(numbers, faces)
+
+
+def baselines(degradation: Operator, low: ArrayLike, *, colour: bool = False) -> dict[str, Array]:
+    """Return the result of each baseline."""
+    results = _baselines(degradation, jnp.moveaxis(low, -1, 1) if colour else low)
+    return {name: jnp.moveaxis(x, 1, -1) if colour else x for name, x in results.items()}
+
+
+@jax.jit
+def _baselines(degradation: Operator, low: Array) -> dict[str, Array]:
+    preview, bicubic = degradation.preview(low), degradation.enlarge(low)
+    return {
+        "nearest": enlarge(preview, degradation.scale, "nearest"),
+        "bilinear": enlarge(preview, degradation.scale, "bilinear"),
+        "bicubic": bicubic,
+        "backprojection": BackProjection().apply({}, degradation, low, bicubic)[0],
+    }
+
+
+@cache
+def _scorer(scoring: Scoring, *, keeps_images: bool) -> Callable[[Any, Any], Any]:
+    def score(shared: tuple[Model, Operator | None], batch: tuple[Array, Array, Any]) -> Any:
+        (model, told), (truth, low, people) = shared, batch
+        colour = truth.ndim == 4
+        results = baselines(told or model.degradation, low, colour=colour)
+        results["model"] = sharpened(model, low, told, colour)
+        views = {method: scoring.view(quantise(images)) for method, images in results.items()}
+        wanted = scoring.view(truth)
+        # An axis of channels keeps a narrow grey stack from being taken for one colour image.
+        columns = {
+            f"{method}_{name}": metric(
+                *(x if x.ndim == 4 else x[..., None] for x in (view, wanted))
+            )
+            for method, view in views.items()
+            for name, metric in _METRICS.items()
+        }
+        truth, low, result = (luma(x) if colour else x for x in (truth, low, results["model"]))
+        columns["in_gallery"] = model.recogniser.gallery.holds(truth).any(axis=1)
+        if people is not None:
+            columns |= _ranks(model, told, low, result, people)
+        return columns, views | {"truth": wanted} if keeps_images else {}
+
+    return score
+
+
+def _ranks(
+    model: Model, told: Operator | None, low: Array, result: Array, people: Array
+) -> dict[str, Array]:
+    gallery = model.recogniser.gallery
+
+    def closeness(images: Array, faces: Array) -> Array:
+        return -jax.ops.segment_min(
+            distances(images, faces).T, gallery.owners, len(model.identities)
+        ).T
+
+    found = recognize(model, low, degradation=told)
+    small = (told or model.degradation)(gallery.faces)
+    scores = (found.scores, closeness(low, small), closeness(result, gallery.faces))
+    columns = {"named": found.known}
+    for matcher, score in zip(MATCHERS, scores, strict=True):
+        rank = jnp.argmax(jnp.argsort(-score, axis=1) == people[:, None], axis=1) + 1
+        columns[f"{matcher}_rank"] = jnp.where(people >= 0, rank, 0)
+    return columns

@@ -1,0 +1,62 @@
+"""Bring the header of a format-1 model file up to format 2. Its arrays are used as they are."""
+
+import unicodedata
+from typing import Any
+
+from facesr_jax.io.types import SHIPPED, STEPS, Types
+from facesr_jax.kernels import prime_at_most
+from facesr_jax.recognition import Matcher
+from facesr_jax.stages import Voter
+
+_RENAMED_WEIGHTS = {"doubt": "error", "doubt_exit": "error_exit"}
+
+
+def migrated(old: dict[str, Any], own: Types) -> dict[str, Any]:
+    """Return the format-2 header of the same model."""
+    stages, matchers = list[Any](), list[Any]()
+    entries = zip(old["config"]["stages"], old["arrays"], strict=True)
+    for position, (settings, names) in enumerate(entries, 1):
+        name = settings.pop("type")
+        kind = own.get(name) or SHIPPED.get(name) or STEPS[0]
+        part = {"type": name, "settings": settings, "own": kind is not SHIPPED.get(name)}
+        renamed = {} if part["own"] or name != "LearnedPrior" else _RENAMED_WEIGHTS
+        arrays = {renamed.get(n, n): {"array": f"{position}.{n}"} for n in names}
+        if name in ("PatchMRF", "LocalRegression") and not part["own"]:
+            _keep_groups(settings)
+        if issubclass(kind, Matcher | Voter):
+            matchers = []  # Only the last stage that could vote was ever asked.
+        (matchers if issubclass(kind, Matcher) else stages).append([part, {"dict": arrays}])
+
+    # Names that differ only in how their accents were saved are one person's.
+    names = [unicodedata.normalize("NFC", name) for name in old["identities"]]
+    if old["people"] and set(old["people"]) != set(range(len(names))):
+        raise ValueError("the gallery and its labels disagree")
+    identities = list(dict.fromkeys(names))
+    return {
+        "degradation": {"type": "Degradation", "settings": old["config"]["degradation"]},
+        "stages": stages,
+        "matchers": matchers,
+        "gallery": {
+            "faces": {"array": "gallery"},
+            "identities": identities,
+            "people": [identities.index(names[person]) for person in old["people"]],
+            "files": [],
+        },
+        "calibration": {
+            "thresholds": {"array": "thresholds"},
+            "false_accepts": old["false_accepts"],
+            "conflicts": [],
+        },
+        "mean_face": {"array": "mean_face"},
+        "shape": old["shape"],
+        "colour": False,
+        "learned_from": [unicodedata.normalize("NFC", name) for name in old["learned_from"]],
+    }
+
+
+def _keep_groups(settings: dict[str, Any]) -> None:
+    """Format 1 took a number of groups as it stood, and a search of all patches took none."""
+    if settings.get("search") == "all":
+        settings["groups"] = 0
+    groups = settings.get("groups", settings.get("neighbours", 0))
+    settings["prime_groups"] = prime_at_most(groups) == groups

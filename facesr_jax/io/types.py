@@ -1,0 +1,41 @@
+"""The types that configs and model files may name. None is ever imported by its name."""
+
+from collections.abc import Iterable
+
+from facesr_jax import recognition, stages
+from facesr_jax.ops import operators
+
+Types = dict[str, type]
+
+STEPS = (stages.Stage, recognition.Matcher)
+"""What a list of stages may hold."""
+
+OPERATORS = (operators.Operator, operators.Damage)
+
+
+def declared_types(values: Iterable[object]) -> Types:
+    """Return the stages, matchers, operators and damage among some values that have `@pytree`."""
+    classes = [value for value in values if isinstance(value, type)]
+    declared = [kind for kind in classes if vars(kind).get("_declared_as_pytree") == kind]
+    return {kind.__name__: kind for kind in declared if issubclass(kind, STEPS + OPERATORS)}
+
+
+def own_types(*lists: Iterable[type]) -> Types:
+    """Return the caller's types by name, refusing what is none."""
+    given = [value for values in lists for value in values]
+    types = declared_types(given)
+    for value in given:
+        if value not in types.values():
+            raise ValueError(
+                f"{value!r} is no stage, matcher or operator under @fs.pytree, "
+                "or shares its name with another; pass each class itself"
+            )
+    return types
+
+
+SHIPPED = declared_types(
+    getattr(package, name)
+    for package in (operators, stages, recognition)
+    for name in package.__all__
+)
+"""Every one that its package exports."""

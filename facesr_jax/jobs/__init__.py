@@ -1,0 +1,1 @@
+"""Passes over many files: streaming, resuming, safe outputs and several hosts."""

@@ -1,0 +1,52 @@
+"""The only layer that knows a CPU from a GPU: precision, fused sums, tiles and devices.
+
+Each function has a plain meaning, which its docstring gives. How it gets there is tuning.
+"""
+
+from facesr_jax.kernels.devices import across_devices, mean_value_and_grad, replicate
+from facesr_jax.kernels.elimination import solve_positive
+from facesr_jax.kernels.fusion import add_up, stored, weighted_rows, weighted_sum
+from facesr_jax.kernels.messages import reduce_states
+from facesr_jax.kernels.pieces import faces_at_once, map_chunks, map_pieces, tile_side
+from facesr_jax.kernels.products import einsum, matmul
+from facesr_jax.kernels.search import best_rows, is_worth_screening, map_queries, map_some
+from facesr_jax.kernels.selection import group_winners, prime_at_most, top_k
+from facesr_jax.kernels.working_sets import (
+    gram_blocks,
+    interleave,
+    map_signals,
+    small_products,
+    violating_atoms,
+    whole_gram,
+)
+
+__all__ = [
+    "across_devices",
+    "add_up",
+    "best_rows",
+    "einsum",
+    "faces_at_once",
+    "gram_blocks",
+    "group_winners",
+    "interleave",
+    "is_worth_screening",
+    "map_chunks",
+    "map_pieces",
+    "map_queries",
+    "map_signals",
+    "map_some",
+    "matmul",
+    "mean_value_and_grad",
+    "prime_at_most",
+    "reduce_states",
+    "replicate",
+    "small_products",
+    "solve_positive",
+    "stored",
+    "tile_side",
+    "top_k",
+    "violating_atoms",
+    "weighted_rows",
+    "weighted_sum",
+    "whole_gram",
+]

@@ -1,0 +1,73 @@
+"""Spread a batch over this host's devices."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+_WHOLE, _SPLIT = PartitionSpec(), PartitionSpec("faces")
+
+
+def _mesh(devices: int) -> Mesh:
+    return Mesh(np.array(jax.local_devices()[:devices]), ("faces",))
+
+
+def _dividing(count: int) -> int:
+    return max(n for n in range(1, jax.local_device_count() + 1) if count % n == 0)
+
+
+def replicate(tree: Any, batch_size: int = 0) -> Any:
+    """Copy a model to the local devices once, rather than with each batch.
+
+    With `batch_size`, those are the devices that `mean_value_and_grad` uses for such batches.
+    """
+    devices = _dividing(batch_size)
+    return tree if devices == 1 else jax.device_put(tree, NamedSharding(_mesh(devices), _WHOLE))
+
+
+def across_devices(function: Callable[[Any, Any], Any], model: Any, batch: Any) -> Any:
+    """Return `function(model, batch)` as NumPy arrays, each local device taking a share.
+
+    `batch` and the result are arrays, or pytrees of them, with faces on the first axis. Pass the
+    same function each time: compiled code is kept for it.
+    """
+    count, devices = len(jax.tree.leaves(batch)[0]), jax.local_device_count()
+    rows = np.arange(count + -count % devices).clip(max=count - 1)
+    batch = jax.tree.map(lambda x: np.asarray(x)[rows], batch)
+    results = _sharded(function, devices)(model, batch)
+    return jax.tree.map(lambda x: np.asarray(x)[:count], results)
+
+
+@cache
+def _sharded(function: Callable[[Any, Any], Any], devices: int) -> Callable[[Any, Any], Any]:
+    if devices > 1:
+        function = jax.shard_map(
+            function,
+            mesh=_mesh(devices),
+            in_specs=(_WHOLE, _SPLIT),
+            out_specs=_SPLIT,
+            check_vma=False,
+        )
+    return jax.jit(function)
+
+
+def mean_value_and_grad(
+    loss: Callable[[Any, Any, Any], jax.Array], parameters: Any, shared: Any, batch: Any
+) -> tuple[jax.Array, Any]:
+    """Return `loss(parameters, shared, batch)`, a mean over faces, and its gradient in the first.
+
+    The batch is split over as many local devices as divide it evenly.
+    """
+    devices, both = _dividing(len(jax.tree.leaves(batch)[0])), jax.value_and_grad(loss)
+    if devices == 1:
+        return both(parameters, shared, batch)
+    return jax.shard_map(
+        lambda *arguments: jax.lax.pmean(both(*arguments), "faces"),
+        mesh=_mesh(devices),
+        in_specs=(_WHOLE, _WHOLE, _SPLIT),
+        out_specs=_WHOLE,
+        check_vma=False,
+    )(parameters, shared, batch)

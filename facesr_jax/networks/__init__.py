@@ -1,0 +1,1 @@
+"""Networks: weights and an input to an output."""

@@ -1,0 +1,75 @@
+"""The faces that a model keeps, and whose they are."""
+
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from facesr_jax.kernels import einsum
+from facesr_jax.settings import fixed, pytree
+
+# A mean squared difference below this is one photograph saved twice.
+_SAME_IMAGE = (1.5 / 255) ** 2
+
+
+@pytree
+class Gallery:
+    """Grey faces, in the order of every exemplar stage's rows. Empty if nothing needs them.
+
+    Attributes:
+        faces: The faces.
+        identities: The people's names.
+        people: For each face, its index in `identities`; empty without labels.
+        files: For each face, the name of its file or an empty text; empty if none is known.
+    """
+
+    faces: Float[Array, "faces H W"]
+    identities: tuple[str, ...] = fixed(())
+    people: tuple[int, ...] = fixed(())
+    files: tuple[str, ...] = fixed(())
+
+    @staticmethod
+    def of(faces: Array, names: Sequence[str], files: Sequence[str] = ()) -> "Gallery":
+        """Return the gallery of faces that each have one of `names`, if there are any."""
+        if len(files) not in (0, len(names) or len(files)):
+            raise ValueError(f"files must have a name for each of the {len(names)} faces")
+        index = {name: number for number, name in enumerate(dict.fromkeys(names))}
+        people = tuple(index[name] for name in names) if len(faces) else ()
+        return Gallery(faces, tuple(index), people, tuple(files) if people and any(files) else ())
+
+    def __len__(self) -> int:
+        return len(self.faces)
+
+    @property
+    def names(self) -> list[str]:
+        """Each face's person."""
+        return [self.identities[person] for person in self.people]
+
+    @property
+    def file_names(self) -> list[str]:
+        """Each face's file, or an empty text."""
+        return list(self.files) or [""] * len(self)
+
+    @property
+    def owners(self) -> np.ndarray:
+        """A number for each face's person. Without labels, each face counts as one."""
+        return np.array(self.people or range(len(self)), int)
+
+    def caption(self, row: int) -> str:
+        """Return how a message refers to one face."""
+        name, number = self.names[row], self.people[: row + 1].count(self.people[row])
+        return f"{self.file_names[row] or f'photograph {number}'} (of {name})"
+
+    def holds(self, images: Float[Array, "images H W"]) -> Bool[Array, "images faces"]:
+        """Return, for each image and each face, whether they are one photograph."""
+        if not len(self):
+            return jnp.zeros((len(images), 0), bool)
+        return distances(images, self.faces) < _SAME_IMAGE
+
+
+def distances(images: Array, others: Array) -> Float[Array, "images others"]:
+    """Return the mean squared difference between each image and each of some others."""
+    first, second = ((x - 0.5).reshape(len(x), -1) for x in (images, others))
+    lengths = jnp.mean(first**2, axis=1)[:, None] + jnp.mean(second**2, axis=1)
+    return lengths - 2 * einsum("id,gd->ig", first, second) / first.shape[1]

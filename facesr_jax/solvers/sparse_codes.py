@@ -1,0 +1,219 @@
+"""The Lasso over dictionaries of any size, by FISTA on a small working set of atoms."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from facesr_jax import kernels
+from facesr_jax.kernels import einsum
+from facesr_jax.solvers.implicit import on_active_set
+from facesr_jax.solvers.proximal import fista, soft_threshold
+from facesr_jax.solvers.unbounded import Signal, block_size
+
+
+class SparseCodes(NamedTuple):
+    """Each signal's working set and coefficients. Every other atom's coefficient is zero.
+
+    Attributes:
+        atoms: Rows of the dictionary.
+        values: Their coefficients.
+        violation: How far the optimality conditions are from holding, over all atoms, as a share
+            of the sparsity weight.
+    """
+
+    atoms: Int[Array, "signals k"]
+    values: Float[Array, "signals k"]
+    violation: Float[Array, " signals"]
+
+    def combine(self, dictionary: Float[Array, "atoms d"]) -> Float[Array, "signals d"]:
+        """Return the weighted sums of any dictionary's rows."""
+        return kernels.stored(kernels.weighted_rows)(dictionary, self.atoms.T, self.values.T)
+
+    def dense(self, atoms: int) -> Float[Array, "signals atoms"]:
+        """Return one coefficient for every atom."""
+        rows = jnp.arange(len(self.values))[:, None]
+        return (
+            jnp.zeros((len(rows), atoms), self.values.dtype).at[rows, self.atoms].add(self.values)
+        )
+
+
+def lasso(
+    dictionary: Float[Array, "atoms d"],
+    signals: Float[Array, "signals d"],
+    sparsity: ArrayLike,
+    *,
+    ridge: ArrayLike = 0.0,
+    weights: Float[Array, "signals d"] | None = None,
+    working_set: int | None = None,
+    rounds: int | None = None,
+    steps: int = 40,
+    tolerance: float = 1e-3,
+    parts: int = 1,
+) -> SparseCodes:
+    """Minimise ½ |weights * (a @ dictionary - signal)|² + sparsity |a|₁ + ½ ridge |a|².
+
+    By default it runs until no violation exceeds `tolerance`, and the codes have a place for every
+    atom. Gradients come from the active set, in constant memory.
+
+    `working_set` (32) and `rounds` (8) are a budget: setting either gives compact codes much
+    sooner, which may fall short, as `violation` tells. Each round keeps the atoms in use, fills
+    the set with those that break the optimality conditions most, and runs `steps` of FISTA. With
+    `parts`, the dictionary is cut into that many (at most `rounds`), and each round looks through
+    the next one only. For a large one, the same products then buy more rounds.
+    """
+    has_budget = (working_set, rounds) != (None, None)
+    size = min(32 if working_set is None else working_set, len(dictionary))
+    most_rounds = 8 if rounds is None else rounds
+    if min(size, parts, steps) < 1:
+        raise ValueError("the atoms, working_set, steps and parts must each number at least 1")
+    parts = min(parts, max(most_rounds, 1))
+    dtype = jnp.result_type(dictionary, signals, float)
+    dictionary, signals, sparsity, ridge = (
+        jnp.asarray(x, dtype) for x in (dictionary, signals, sparsity, ridge)
+    )
+    if weights is not None:
+        weights = jnp.broadcast_to(jnp.asarray(weights, dtype), signals.shape)
+    whole_gram = kernels.whole_gram(dictionary, ridge) if weights is None else None
+
+    def solve(chunk: tuple[Array, Array | None]) -> SparseCodes:
+        problem = _Problem(dictionary, whole_gram, *chunk, sparsity, ridge)
+        codes = jax.lax.stop_gradient(problem).solve(size, most_rounds, steps, tolerance, parts)
+        if not has_budget:
+            return problem.finish(codes, tolerance)
+        gram, target = problem.restrict(codes.atoms)
+        pull = target - sparsity * jnp.sign(codes.values)
+        return codes._replace(values=on_active_set(codes.values, gram, pull, codes.values != 0))
+
+    return kernels.map_signals(solve, (signals, weights), size, signals.shape[1])
+
+
+class _State(NamedTuple):
+    """The codes between rounds, the rounds done, and how many in a row have changed nothing."""
+
+    atoms: Int[Array, "k signals"]
+    values: Float[Array, "k signals"]
+    rounds: Int[Array, ""]
+    unchanged_rounds: Int[Array, ""]
+
+
+class _Round(NamedTuple):
+    """A renewed working set, its negative gradient, and which of its coefficients may move."""
+
+    atoms: Int[Array, "k signals"]
+    slope: Float[Array, "k signals"]
+    free: Bool[Array, "k signals"]
+    violation: Float[Array, " signals"]
+
+
+class _Problem(NamedTuple):
+    """One chunk of signals. While it is solved, they lie on the last axis of atoms and values."""
+
+    dictionary: Array
+    whole_gram: Array | None
+    signals: Array
+    weights: Array | None
+    sparsity: Array
+    ridge: Array
+
+    def solve(
+        self, size: int, rounds: int, steps: int, tolerance: float, parts: int
+    ) -> SparseCodes:
+        def improve(state: _State) -> _State:
+            atoms, slope, free, violation = self._renew(state, parts)
+            # A finished signal stays put, so its answer does not depend on the rest of its chunk.
+            moving = violation > tolerance
+
+            def descend(start: Array) -> Array:
+                return _descend(
+                    self._gram(atoms), slope, free & moving, self.sparsity, start, steps
+                )
+
+            values = jax.lax.cond(moving.any(), descend, lambda x: x, state.values)
+            unchanged_rounds = jnp.where(moving.any(), 0, state.unchanged_rounds + 1)
+            return _State(atoms, values, state.rounds + 1, unchanged_rounds)
+
+        def is_unfinished(state: _State) -> Array:
+            return (state.rounds < rounds) & (state.unchanged_rounds < parts)
+
+        zeros, none = jnp.zeros((size, len(self.signals)), self.signals.dtype), jnp.int32(0)
+        start = _State(zeros.astype(jnp.int32), zeros, none, none)
+        end = jax.lax.while_loop(is_unfinished, improve, start)
+        # Outside the loop, the last check is compiled only for callers who read it.
+        return SparseCodes(end.atoms.T, end.values.T, self._renew(end, 1).violation)
+
+    def finish(self, codes: SparseCodes, tolerance: float) -> SparseCodes:
+        """Carry on from some codes until every signal is solved."""
+
+        def solve(signal: Array, weights: Array, start: Array) -> tuple[Array, Array]:
+            problem = Signal(self.dictionary, signal, weights, self.sparsity, self.ridge)
+            return problem.solve(start, tolerance)
+
+        count = len(self.dictionary)
+        weights = jnp.ones_like(self.signals) if self.weights is None else self.weights
+        values, violation = kernels.map_pieces(
+            lambda chunk: jax.vmap(solve)(*chunk),
+            (self.signals, weights, codes.dense(count)),
+            block_size(self.dictionary) ** 2,
+        )
+        atoms = jnp.broadcast_to(jnp.arange(count, dtype=jnp.int32), values.shape)
+        return SparseCodes(atoms, values, violation)
+
+    def restrict(self, atoms: Int[Array, "signals k"]) -> tuple[Float[Array, "signals k k"], Array]:
+        """Return the Gram matrix and the linear term on each working set."""
+        weighted = chosen = _rows(self.dictionary, atoms)
+        if self.weights is not None:
+            weighted = chosen * self.weights[:, None] ** 2
+        gram = einsum("sid,sjd->sij", weighted, chosen)
+        gram += self.ridge * jnp.eye(atoms.shape[1], dtype=gram.dtype)
+        return gram, einsum("skd,sd->sk", weighted, self.signals)
+
+    def _gram(self, atoms: Array) -> Float[Array, "k k signals"]:
+        if self.whole_gram is not None:
+            return kernels.gram_blocks(self.whole_gram, atoms)
+        return kernels.stored(lambda: self.restrict(atoms.T)[0].transpose(1, 2, 0))()
+
+    def _renew(self, state: _State, parts: int) -> _Round:
+        """Check optimality on one part's atoms, and give unused places to the worst violators."""
+        atoms, values = state.atoms, state.values
+        residual = self.signals - kernels.weighted_rows(self.dictionary, atoms, values)
+        if self.weights is not None:
+            residual *= self.weights**2
+        used = values != 0
+        in_use, part = jnp.where(used, atoms, -1), state.rounds % parts
+        strengths, winners = kernels.violating_atoms(self.dictionary, residual, in_use, part, parts)
+        strength, violating = kernels.interleave(strengths, winners, ~used)
+
+        atoms = jnp.where(used, atoms, violating)
+        slope = einsum("skd,sd->sk", _rows(self.dictionary, atoms.T), residual).T
+        slope -= self.ridge * values
+        inside = jnp.abs(slope - self.sparsity * jnp.sign(values)) * used
+        worst = jnp.maximum(inside.max(axis=0), strengths.max(axis=0) - self.sparsity)
+        free = used | (self.sparsity < strength)
+        return _Round(atoms, slope, free, worst / (self.sparsity + 1e-12))
+
+
+def _rows(table: Array, indices: ArrayLike) -> Array:
+    return jnp.take(table, indices, axis=0, mode="clip")
+
+
+def _descend(
+    gram: Float[Array, "k k signals"],
+    slope: Array,
+    free: Array,
+    sparsity: Array,
+    start: Array,
+    steps: int,
+) -> Array:
+    """Run FISTA on the `free` coefficients from `start`, whose negative gradient is `slope`."""
+    multiply = kernels.small_products
+    # Row sums bound the matrix from above, and give each coefficient its own safe step.
+    rate = free / (multiply(jnp.abs(gram), free) + 1e-20)
+    target = slope + multiply(gram, start)
+    return fista(
+        lambda x: soft_threshold(x + rate * (target - multiply(gram, x)), rate * sparsity),
+        start,
+        steps=steps,
+        restart=False,
+    )

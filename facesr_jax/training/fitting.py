@@ -1,0 +1,152 @@
+"""Fit a model from a config, or from a list of stages."""
+
+import dataclasses
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import PRNGKeyArray
+
+from facesr_jax.checks import as_labels
+from facesr_jax.io.configs import Config, load_config
+from facesr_jax.io.files import PathLike
+from facesr_jax.io.models import fingerprint
+from facesr_jax.io.types import STEPS
+from facesr_jax.model import Model, check_memory
+from facesr_jax.ops.operators import Degradation, Operator
+from facesr_jax.recognition import Matcher, Recogniser, calibrate
+from facesr_jax.recognition.gallery import Gallery
+from facesr_jax.recognition.recogniser import Calibration
+from facesr_jax.stages import ExemplarStage, Stage, Training
+from facesr_jax.stages.arrays import Arrays
+from facesr_jax.stages.base import Progress, no_progress
+from facesr_jax.stages.held_out import fitted_arrays, held_out_estimates
+from facesr_jax.training.starts import starting_arrays
+from facesr_jax.training.streams import Images, Stream
+from facesr_jax.training.supervision import Recorder
+
+DEFAULT_CONFIG = "best"
+
+
+def fit(
+    key: PRNGKeyArray,
+    stages: Sequence[Stage | Matcher] | Config | PathLike,
+    faces: Images,
+    *,
+    low: Images | None = None,
+    start: Model | None = None,
+    degradation: Operator | None = None,
+    labels: Sequence[Any] | np.ndarray | None = None,
+    files: Sequence[str] = (),
+    false_accepts: float = 0.05,
+    log: PathLike | None = None,
+    checkpoint: PathLike | None = None,
+    resume: bool = False,
+    progress: Progress = no_progress,
+) -> Model:
+    """Fit stages in turn to aligned faces in [0, 1].
+
+    Args:
+        key: Seeds everything random.
+        stages: A list of stages and matchers, a config, a config's name or a TOML file.
+        faces: Grey or RGB, as an array or as any sequence with `len` and indexing. They are cropped
+            centrally, with a logged message, if the scale does not divide their size.
+        low: Each face's real input, in the same form. By default inputs are simulated.
+        start: A model whose networks these stages begin from.
+        degradation: How inputs come about. By default the config's; `unknown` at 4x for a list.
+        labels: Each face's person. They enable `recognize`, and keep later stages from training
+            on estimates made from the same person's other photographs.
+        files: Each face's name in messages. A gallery keeps them.
+        false_accepts: The share of strangers that `recognize` may name.
+        log: A file that gains JSON lines with `step`, `loss` and held-out `psnr`.
+        checkpoint: A file that keeps the training's state, as it goes and on SIGTERM.
+        resume: Whether to carry on from `checkpoint`, if that exists.
+        progress: Told how long work is going.
+    """
+    config = _checked_config(stages, degradation)
+    degradation, rate = config.degradation, Calibration.naming_no_one(false_accepts).false_accepts
+    steps = [step for step in config.stages if isinstance(step, Stage)]
+    matchers = [step for step in config.stages if isinstance(step, Matcher)]
+    starts = starting_arrays(steps, start)
+    colour = None if any(stage.learns_colour for stage in steps) else False
+    stream = Stream(faces, low, degradation, colour=colour, progress=progress)
+    check_memory(degradation, config.stages, stream.shape, len(stream))
+    names = as_labels(labels, len(stream))
+    if not (is_explained := stream.is_explained()):
+        steps = [stage.for_unexplained_pairs() for stage in steps]
+
+    people = (
+        np.unique(names, return_inverse=True)[1] if len(set(names)) > 1 else np.arange(len(stream))
+    )
+    recipe = [config.as_table(), stream.digest, names, repr(key), start and fingerprint(start)]
+    input_key, stages_key = jax.random.split(key)
+    training = Training(
+        stream.read,
+        people,
+        degradation,
+        input_key,
+        stream.shape,
+        stream.colour,
+        is_explained,
+        progress=progress,
+        supervisor=Recorder(recipe, log, checkpoint, resume=resume),
+    )
+    keeps_faces = bool(matchers) or any(isinstance(stage, ExemplarStage) for stage in steps)
+    kept = jnp.zeros((0, *stream.shape))
+    gallery = Gallery.of(stream.luma() if keeps_faces else kept, names, files)
+    arrays = _fit_stages(stages_key, steps, starts, training)
+
+    has_learned = any(
+        jax.tree.leaves(owned) and not isinstance(stage, ExemplarStage)
+        for stage, owned in zip(steps, arrays, strict=True)
+    )
+    learned_from = (*(start.learned_from if start else ()), *gallery.identities * has_learned)
+    recogniser = Recogniser.of(gallery, matchers, degradation, rate)
+    return calibrate(
+        Model(
+            degradation,
+            tuple(steps),
+            arrays,
+            recogniser,
+            stream.mean_face,
+            stream.shape,
+            stream.colour,
+            tuple(dict.fromkeys(learned_from)),
+        )
+    )
+
+
+def _checked_config(stages: Any, degradation: Operator | None) -> Config:
+    if isinstance(stages, str | os.PathLike):
+        config = load_config(stages)
+    elif isinstance(stages, Config):
+        config = stages
+    elif isinstance(stages, list | tuple) and all(isinstance(stage, STEPS) for stage in stages):
+        config = Config(Degradation(kind="unknown"), tuple(stages))
+    else:
+        raise ValueError("stages must be a config's name or a list such as [PatchMRF()]")
+    if not isinstance(degradation, Operator | None):
+        raise ValueError(
+            f"degradation must be an Operator, such as Degradation(), not {degradation!r}"
+        )
+    return Config(degradation or config.degradation, config.stages).replace()
+
+
+def _fit_stages(
+    key: PRNGKeyArray, stages: Sequence[Stage], starts: Sequence[Arrays], training: Training
+) -> tuple[Arrays, ...]:
+    """Fit each stage on estimates that the earlier ones made without that face's person."""
+    fitted = []
+    for index, (stage, start) in enumerate(zip(stages, starts, strict=True)):
+        stage_key, training = (
+            jax.random.fold_in(key, index),
+            dataclasses.replace(training, start=start),
+        )
+        fitted.append(fitted_arrays(stage_key, stage, training))
+        if any(later.learns_from_estimates for later in stages[index + 1 :]):
+            estimates = held_out_estimates(stage_key, stage, fitted[-1], training)
+            training = training.holding(training.whole._replace(estimates=estimates))
+    return tuple(fitted)

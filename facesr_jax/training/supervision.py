@@ -1,0 +1,116 @@
+"""Log a training run, checkpoint it, and stop it cleanly when the system asks."""
+
+import hashlib
+import json
+import signal
+import threading
+import time
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from facesr_jax.io.files import PathLike
+from facesr_jax.io.logs import append_json_line, read_json_lines
+from facesr_jax.io.models import read_archive, write_archive
+from facesr_jax.io.trees import decode, encode
+from facesr_jax.solvers.descent import Descent
+from facesr_jax.stages.trainer import Standing, Supervisor
+
+_MOST_SECONDS_UNSAVED = 120
+
+
+class Stopped(SystemExit):
+    """Training was told to stop, and its checkpoint holds all that it did."""
+
+    def __init__(self) -> None:
+        super().__init__(128 + signal.SIGTERM)
+
+
+class Recorder(Supervisor):
+    """Watches every run of one `fit` or `tune`. Steps are counted through all of them.
+
+    Args:
+        recipe: Everything that decides the result, as JSON.
+        log: A file that gains a JSON line at each check.
+        checkpoint: A file that keeps the state of each run. It is left for the caller to delete.
+        resume: Whether to carry on from that file, if it exists.
+    """
+
+    def __init__(
+        self, recipe: Any, log: PathLike | None, checkpoint: PathLike | None, *, resume: bool
+    ) -> None:
+        if resume and checkpoint is None:
+            raise ValueError("there is nothing to resume from; name the `checkpoint=`")
+        self.wants_scores = log is not None
+        self._recipe = hashlib.sha256(json.dumps(recipe, default=repr).encode()).hexdigest()[:16]
+        self._log, self._checkpoint = log, checkpoint
+        self._runs = self._restored(Path(checkpoint)) if resume and checkpoint else []
+        lines = read_json_lines(log) if resume and log else []
+        self._logged = {line.get("step") for line in lines if line.get("run") == self._recipe}
+        self._run = self._earlier_steps = self._steps = 0
+        self._saved_at, self._must_stop = time.monotonic(), False
+
+    @contextmanager
+    def watching(self, start: Standing, steps: int) -> Iterator[Standing]:
+        """Yield where a run is to begin, and until it ends take SIGTERM as a request to stop."""
+        if self._run < len(self._runs):
+            step, least_loss, leaves = self._runs[self._run]
+            parameters, moments, best = jax.tree.unflatten(
+                jax.tree.structure(_arrays(start)), leaves
+            )
+            start = Standing(Descent(step, parameters, moments), best, least_loss)
+        self._steps = steps
+        listens = self._checkpoint and threading.current_thread() is threading.main_thread()
+        earlier = signal.signal(signal.SIGTERM, self._ask_to_stop) if listens else None
+        try:
+            yield start
+        finally:
+            if listens:
+                signal.signal(signal.SIGTERM, earlier)
+        if self._must_stop:
+            raise Stopped
+        self._run, self._earlier_steps = self._run + 1, self._earlier_steps + steps
+
+    def after_step(self, standing: Standing, scores: dict[str, float] | None) -> None:
+        """Log any scores, save if it is time to, and stop if asked."""
+        step, must_stop = standing.descent.step, self._must_stop
+        if scores and self._log and self._earlier_steps + step not in self._logged:
+            line = {"step": self._earlier_steps + step, **scores, "run": self._recipe}
+            append_json_line(self._log, line)
+        is_due = time.monotonic() > self._saved_at + _MOST_SECONDS_UNSAVED
+        ends_a_tenth = step * 10 // self._steps > (step - 1) * 10 // self._steps
+        if self._checkpoint and (must_stop or is_due or ends_a_tenth):
+            run = [step, standing.least_loss, jax.tree.leaves(_arrays(standing))]
+            self._runs[self._run :] = [run]
+            entries: dict[str, np.ndarray] = {}
+            header = {"recipe": self._recipe, "runs": encode(self._runs, "runs", entries)}
+            write_archive(self._checkpoint, header, entries)
+            self._saved_at = time.monotonic()
+        if must_stop:
+            raise Stopped
+
+    def _ask_to_stop(self, *_: object) -> None:
+        self._must_stop = True
+
+    def _restored(self, path: Path) -> list[Any]:
+        if not path.exists():
+            return []
+        try:
+            header, entries = read_archive(path)
+            recipe, runs = header["recipe"], decode(header["runs"], entries, {})
+        except (zipfile.BadZipFile, EOFError, KeyError, ValueError):
+            raise ValueError(f"{path} is damaged or is no checkpoint; start anew") from None
+        if recipe != self._recipe:
+            raise ValueError(
+                f"{path} is from other faces, settings or seed; repeat them, or drop `resume=`"
+            )
+        return runs
+
+
+def _arrays(standing: Standing) -> tuple[Any, Any, Any]:
+    return standing.descent.parameters, standing.descent.moments, standing.best

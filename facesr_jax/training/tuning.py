@@ -1,0 +1,218 @@
+"""Train any named part of a model end to end."""
+
+import dataclasses
+import logging
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from facesr_jax.checks import as_labels
+from facesr_jax.io.files import PathLike
+from facesr_jax.io.models import fingerprint
+from facesr_jax.kernels import faces_at_once, map_chunks
+from facesr_jax.model import Model
+from facesr_jax.pipeline import run_stages
+from facesr_jax.recognition import calibrate
+from facesr_jax.recognition.gallery import Gallery
+from facesr_jax.stages.arrays import in_precision
+from facesr_jax.stages.base import Progress, no_progress
+from facesr_jax.stages.examples import Batch, Examples, completed, varied
+from facesr_jax.stages.trainer import Trainer
+from facesr_jax.stages.training import started
+from facesr_jax.training.knobs import Knob, choose_knobs, moved
+from facesr_jax.training.starts import starting_arrays
+from facesr_jax.training.streams import Images, Stream
+from facesr_jax.training.supervision import Recorder
+
+Loss = Callable[[Float[Array, "H W"], Float[Array, "H W"]], Array]
+
+DEFAULT_STEPS = 800
+
+_MOST_VALIDATION_FACES = 64
+
+_log = logging.getLogger(__name__)
+
+
+def log_squared_error(image: Float[Array, "H W"], truth: Float[Array, "H W"]) -> Array:
+    """Return the loss whose mean over faces is, up to sign and scale, their mean PSNR."""
+    return jnp.log(jnp.mean((image - truth) ** 2) + 1e-8)
+
+
+def tune(
+    key: PRNGKeyArray,
+    model: Model,
+    faces: Images,
+    *,
+    labels: Sequence[Any] | np.ndarray | None = None,
+    low: Images | None = None,
+    start: Model | None = None,
+    train: Sequence[str] | None = None,
+    steps: int = DEFAULT_STEPS,
+    batch_size: int = 4,
+    validation: float = 0.1,
+    loss: Loss = log_squared_error,
+    optimiser: optax.GradientTransformation | None = None,
+    log: PathLike | None = None,
+    checkpoint: PathLike | None = None,
+    resume: bool = False,
+    progress: Progress = no_progress,
+) -> Model:
+    """Return the model that did best on held-out people, which may be the one given.
+
+    Args:
+        key: Seeds the split, the batches and the simulated inputs.
+        model: Where training starts.
+        faces: The truth, as for `fit`. One in the gallery has its person's exemplars hidden.
+        labels: Each face's person, so that validation holds out whole people.
+        low: Real inputs for the faces. By default faces are augmented and inputs simulated.
+        start: A model whose networks take the place of this one's first.
+        train: Names of traced settings and arrays, qualified as for `Model.replace`. By default
+            every stage's traced settings and all arrays but exemplars.
+        steps: Gradient steps.
+        batch_size: Faces in each.
+        validation: The share of people held out, from those not in `model.learned_from` if any.
+        loss: Maps one result and its truth to a number. Both are RGB for a colour model.
+        optimiser: By default Adam with a falling rate. It moves the logarithm of a setting, and
+            an array in units of its root mean square, so one rate suits them all.
+        log: As for `fit`.
+        checkpoint: As for `fit`.
+        resume: As for `fit`.
+        progress: Told of each step.
+    """
+    if steps < 1 or batch_size < 1 or not 0 < validation < 1:
+        raise ValueError("steps and batch size must be at least 1, and validation between 0 and 1")
+    model = model if start is None else _with_networks_of(start, model)
+    knobs, gallery = choose_knobs(model, train), model.recogniser.gallery
+    stream = Stream(
+        faces, low, model.degradation, shape=model.shape, colour=model.colour, progress=progress
+    )
+    owners = np.concatenate([_owners(gallery, x.as_luma().faces) for _, x in stream.pieces()])
+    names = as_labels(labels, len(stream)) or tuple(
+        gallery.identities[owner] if owner >= 0 and gallery.people else "" for owner in owners
+    )
+    split_key, step_key = jax.random.split(key)
+    split = _split(split_key, names, owners, model.learned_from, validation)
+
+    recipe = [
+        fingerprint(model),
+        stream.digest,
+        names,
+        repr(key),
+        knobs,
+        steps,
+        batch_size,
+        validation,
+    ]
+    optimiser = optimiser or optax.adam(optax.cosine_decay_schedule(0.05, steps), b2=0.99)
+    leaves = jax.tree.leaves(model)
+    offsets = _trainer(step_key, model, knobs, owners, loss, optimiser).run(
+        step_key,
+        [jnp.zeros(jnp.shape(leaves[knob.leaf])) for knob in knobs],
+        stream.read,
+        split,
+        steps=steps,
+        batch_size=batch_size,
+        supervisor=Recorder(recipe, log, checkpoint, resume=resume),
+        progress=partial(progress, "Tuning"),
+    )
+    if not any(offset.any() for offset in offsets):
+        _log.warning("No step did better on the held-out people, so the model is unchanged.")
+        return calibrate(model)
+    learned_from = tuple(dict.fromkeys(model.learned_from + tuple(filter(None, names))))
+    tuned = dataclasses.replace(moved(model, knobs, offsets), learned_from=learned_from)
+    followed = tuned.recogniser.follow(tuned, [knob.address for knob in knobs])
+    # Exemplars that were trained themselves are not made anew for a new operator.
+    trained = {knob.address[0] - 1 for knob in knobs if not knob.is_setting}
+    arrays = [(tuned if n in trained else followed).arrays[n] for n in range(len(model.stages))]
+    return calibrate(dataclasses.replace(followed, arrays=tuple(arrays)))
+
+
+def _trainer(
+    key: PRNGKeyArray,
+    model: Model,
+    knobs: list[Knob],
+    owners: np.ndarray,
+    loss: Loss,
+    optimiser: optax.GradientTransformation,
+) -> Trainer:
+    def scores(offsets: Any, model: Model, examples: Examples, rows: Array) -> tuple[Array, Array]:
+        gallery = model.recogniser.gallery
+        hidden = jnp.asarray(owners)[rows, None] == gallery.owners if len(gallery) else None
+        model = in_precision(moved(model, knobs, offsets), examples.faces.dtype)
+        size = faces_at_once(examples.faces.shape[1:])
+        images = map_chunks(lambda x: run_stages(model, *x)[0][-1], (examples.lows, hidden), size)
+        images, truth = (
+            jnp.moveaxis(x, 1, -1) if model.colour else x for x in (images, examples.faces)
+        )
+        errors = jnp.mean((images.clip(0, 1) - truth).reshape(len(truth), -1) ** 2, axis=1)
+        return jax.vmap(loss)(images, truth), errors
+
+    def batch_loss(offsets: Any, model: Model, batch: Batch) -> Array:
+        examples, shift = batch.examples, model.degradation.scale // 2
+        if examples.lows is None:
+            examples = varied(key, model.degradation, batch, shift=shift, is_explained=True)
+        return scores(offsets, model, examples, batch.rows)[0].mean()
+
+    def judge(offsets: Any, model: Model, batch: Batch) -> tuple[Array, Array]:
+        examples = batch.examples
+        if examples.lows is None:
+            # A basis or a dictionary that was fitted on these faces never saw their mirror images.
+            examples = completed(key, model.degradation, Examples(examples.faces[..., ::-1]))
+        return scores(offsets, model, examples, batch.rows)
+
+    def constrain(offsets: Any, model: Model) -> Any:
+        leaves = jax.tree.leaves(model)
+        return [k.within_limits(leaves[k.leaf], x) for k, x in zip(knobs, offsets, strict=True)]
+
+    return Trainer(batch_loss, judge, model, optimiser, constrain, keeps_best=True)
+
+
+def _with_networks_of(start: Model, model: Model) -> Model:
+    arrays = tuple(
+        ours if theirs is None else started(stage, ours, theirs)
+        for stage, ours, theirs in zip(
+            model.stages, model.arrays, starting_arrays(model.stages, start), strict=True
+        )
+    )
+    learned_from = tuple(dict.fromkeys(model.learned_from + start.learned_from))
+    return dataclasses.replace(model, arrays=arrays, learned_from=learned_from)
+
+
+def _owners(gallery: Gallery, faces: np.ndarray) -> np.ndarray:
+    """Return the person of each face that is in the gallery, and -1 for the others."""
+    same = np.asarray(gallery.holds(jnp.asarray(faces)))
+    return np.where(same, gallery.owners, -1).max(axis=1, initial=-1)
+
+
+def _split(
+    key: PRNGKeyArray,
+    names: Sequence[str],
+    owners: np.ndarray,
+    learned_from: Sequence[str],
+    share: float,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rows to train on, and those of the people who are held out."""
+    people = [
+        f"name {name}" if name else f"owner {owner}" if owner >= 0 else f"row {row}"
+        for row, (name, owner) in enumerate(zip(names, owners, strict=True))
+    ]
+    groups = np.unique(people, return_inverse=True)[1]
+    if (count := groups.max() + 1) < 2:
+        raise ValueError("tuning holds people out, so it needs faces of at least two")
+    order = np.asarray(jax.random.permutation(key, count))
+    is_new = np.isin(order, groups[~np.isin(names, learned_from)])
+    if is_new.any():
+        order = order[is_new]
+    else:
+        _log.warning(
+            "The model was fitted on all of these people, so held-out scores run high; "
+            "add others to choose the best step fairly."
+        )
+    held = np.isin(groups, order[: np.clip(round(share * count), 1, count - 1)])
+    return np.flatnonzero(~held), np.flatnonzero(held)[:_MOST_VALIDATION_FACES]

@@ -1,0 +1,99 @@
+import dataclasses
+import json
+
+import chex
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import facesr_jax as fs
+from tests.support import BICUBIC, KEY, faces, model, probes
+
+
+def test_tuning_improves_new_faces_and_keeps_the_constraints():
+    (images, labels), truth, steps = faces(people=20), probes()[0], []
+    fitted = fs.fit(KEY, [fs.NMFSubspace(rank=6, smoothness=1.0)], images, degradation=BICUBIC)
+    tuned = fs.tune(
+        KEY,
+        fitted,
+        images,
+        labels=labels,
+        steps=60,
+        progress=lambda *x: steps.append(x[1]) if x[0] == "Tuning" else None,
+    )
+    assert fs.evaluate(tuned, truth).psnr > fs.evaluate(fitted, truth).psnr + 0.1
+    assert tuned.arrays[0]["basis"].min() >= 0
+    assert not np.array_equal(tuned.arrays[0]["basis"], fitted.arrays[0]["basis"])
+    assert tuned.stages[0].smoothness > 0
+    assert steps == list(range(1, 61))
+    assert set(tuned.learned_from) == set(labels)
+
+
+def test_only_the_named_setting_moves():
+    fitted = model("local").replace(locality=0.002)
+    tuned = fs.tune(
+        KEY, fitted, faces()[0], train=["locality"], steps=10, optimiser=optax.adam(0.4)
+    )
+    assert tuned.stages[1].locality > 0.02
+    chex.assert_trees_all_equal(tuned.arrays, fitted.arrays)
+
+
+def test_the_best_model_is_kept_when_steps_only_do_harm():
+    fitted = model("backprojection")
+    uphill = optax.chain(optax.adam(1.0), optax.scale(-1.0))
+    tuned = fs.tune(
+        KEY,
+        fitted.replace(noise=1.0),
+        faces()[0],
+        train=["noise"],
+        steps=5,
+        optimiser=uphill,
+        loss=lambda a, b: abs(a - b).mean(),
+    )
+    assert tuned.degradation.noise == 1.0
+
+
+def test_a_gallery_face_is_tuned_without_its_persons_exemplars(tmp_path):
+    # With its own patches to copy, huang rebuilds a training face exactly.
+    images, log = faces()[0], tmp_path / "log"
+    low = fs.metrics.quantise(BICUBIC(images))
+    fs.tune(KEY, model("huang"), images, low=low, train=["damping"], steps=1, log=log)
+    assert json.loads(log.read_text())["psnr"] < 30
+
+
+def test_the_best_step_is_chosen_on_people_whom_the_model_never_saw(tmp_path):
+    (images, labels), log = faces(people=7), tmp_path / "log"
+    fitted = dataclasses.replace(model("backprojection"), learned_from=tuple(labels[:18]))
+    low, still = BICUBIC(images), optax.set_to_zero()
+    fs.tune(
+        KEY,
+        fitted,
+        images,
+        labels=labels,
+        low=low,
+        train=["noise"],
+        steps=1,
+        optimiser=still,
+        log=log,
+        validation=0.5,
+    )
+    expected = fs.metrics.psnr(fs.hallucinate(fitted, low[18:]).clip(0, 1), images[18:]).mean()
+    assert json.loads(log.read_text())["psnr"] == pytest.approx(float(expected), abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    "loss", [lambda a, b: jnp.log(-1 - abs(a - b).mean()), lambda a, b: jnp.sqrt(0 * a.sum())]
+)
+def test_a_loss_or_a_gradient_that_is_nan_is_an_error(loss):
+    with pytest.raises(ValueError, match="not finite"):
+        fs.tune(KEY, model("backprojection"), faces()[0], train=["noise"], steps=2, loss=loss)
+
+
+@pytest.mark.parametrize(
+    ("train", "message"),
+    [(None, "nothing to tune"), (["steps"], "no gradient"), (["eta"], "unknown")],
+)
+def test_bad_choices_are_named(train, message):
+    with pytest.raises(ValueError, match=message):
+        fs.tune(KEY, model("backprojection"), faces()[0], train=train)
