@@ -17,6 +17,7 @@ import numpy as np
 import typer
 from data_sets import Protocol, fei, orl, orl_strangers, select, split, yale
 from PIL import Image
+from scipy.ndimage import shift
 from scipy.stats import spearmanr
 
 import facesr_jax as fs
@@ -235,6 +236,47 @@ def recognition(bench: Bench) -> Rows:
         ]
 
 
+def other_camera(bench: Bench) -> Rows:
+    """Yield what enrolling one FEI person among ORL's does to the other FEI people."""
+    faces, person, shot = orl(bench.data)
+    studio = fs.io.load_faces(bench.data / "faces/fei/train", size=(112, 92)).images
+    low = quantise(fs.Degradation()(studio))
+    for people in (5, 40):
+        protocol = split(faces, (shot <= 5) & (person <= people), shot > 5)
+        model, named, first, own = fit([fs.PatchVoting()], protocol), [], 0, 0
+        for row in range(280, 300, 2):
+            # FEI has two photographs a person: one is enrolled in five framings, and one is a probe.
+            moves = ((0, 0), (2, 0), (-2, 0), (0, 2), (0, -2))
+            views = np.stack([shift(studio[row], move, mode="nearest") for move in moves]).clip(0, 1)
+            probes = np.concatenate([low[row + 1, None], low[:120:2]])
+            found = fs.recognize(fs.enroll(model, views, ["new"] * 5), probes)
+            named.append(sum(name is not None for name in found.identity[1:]))
+            first, own = first + (found.scores[0].argmax() == people), own + (found.identity[0] == "new")
+        yield [people, f"strangers of 60 named: {named}", f"first {first}, named {own} of 10"]
+
+
+def operators(bench: Bench) -> Rows:
+    """Yield models fitted for `area` on ORL strangers, on inputs from other operators."""
+    area = fs.Degradation(4, "area")
+    protocol = orl_strangers(bench.data)._replace(degradation=area)
+    mrf, projection = fit("mrf", protocol), fit([fs.Projection()], protocol)
+    truth = protocol.test.images
+
+    def score(model: fs.Model, operator: fs.Operator, *, told: bool = True) -> float:
+        low = quantise(operator(truth))
+        return decibels(fs.hallucinate(model, low, degradation=operator if told else None), truth)
+
+    streak = fs.Convolution(np.eye(9) / 9)
+    holes = fs.Masked(area, np.random.default_rng(0).random((28, 23)) >= 0.2)
+    frames = fs.Frames(area, np.array([[0, 0], [2, 0], [0, 2], [2, 2]]))
+    for name, before, after in (
+        ("streak: not told, told", score(mrf, streak, told=False), score(mrf, streak)),
+        ("mrf: whole, a fifth missing", score(mrf, area), score(mrf, holes)),
+        ("Projection: one frame, four", score(projection, area), score(projection, frames)),
+    ):
+        yield [name, f"{before:.2f}", f"{after:.2f}", f"{after - before:+.2f}"]
+
+
 TABLES: dict[str, Callable[[Bench], Rows]] = {
     "fei4": lambda bench: config_rows(bench, "fei4", fei(bench.data)),
     "fei8": lambda bench: config_rows(bench, "fei8", fei(bench.data, 8)),
@@ -247,6 +289,8 @@ TABLES: dict[str, Callable[[Bench], Rows]] = {
     "unknown": unknown,
     "uncertainty": uncertainty,
     "recognition": recognition,
+    "camera": other_camera,
+    "operators": operators,
 }
 
 

@@ -1,5 +1,6 @@
 import os
 import tempfile
+from importlib.metadata import version
 
 # Set before JAX is imported. The command would otherwise write to the user's cache folder.
 _cache = tempfile.TemporaryDirectory()
@@ -8,6 +9,8 @@ os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
 os.environ["JAX_PLATFORMS"] = "cpu"
 # The tests' arrays are tiny, so nearly all of their time is compilation.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+if version("jaxlib").startswith("0.10."):  # XLA aborts on a flag that it no longer has.
+    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 
 import numpy as np  # noqa: E402
 import pytest  # noqa: E402

@@ -1,11 +1,16 @@
-"""Bring the header of a format-1 model file up to format 2. Its arrays are used as they are."""
+"""Bring a format-1 model file up to format 2. Its arrays are used as they are."""
 
+import dataclasses
 import unicodedata
 from typing import Any
 
+import numpy as np
+
 from facesr_jax.io.types import SHIPPED, STEPS, Types
 from facesr_jax.kernels import prime_at_most
+from facesr_jax.model import Model
 from facesr_jax.recognition import Matcher
+from facesr_jax.recognition.calibration import margins
 from facesr_jax.stages import Voter
 
 _RENAMED_WEIGHTS = {"doubt": "error", "doubt_exit": "error_exit"}
@@ -44,6 +49,7 @@ def migrated(old: dict[str, Any], own: Types) -> dict[str, Any]:
         },
         "calibration": {
             "thresholds": {"array": "thresholds"},
+            "margins": [],
             "false_accepts": old["false_accepts"],
             "conflicts": [],
         },
@@ -52,6 +58,15 @@ def migrated(old: dict[str, Any], own: Types) -> dict[str, Any]:
         "colour": False,
         "learned_from": [unicodedata.normalize("NFC", name) for name in old["learned_from"]],
     }
+
+
+def with_margins(model: Model) -> Model:
+    """Return the model with the part of its calibration that format 1 lacks."""
+    old = model.recogniser
+    if not np.isfinite(old.calibration.thresholds).all():
+        return model
+    calibration = dataclasses.replace(old.calibration, margins=margins(model))
+    return dataclasses.replace(model, recogniser=dataclasses.replace(old, calibration=calibration))
 
 
 def _keep_groups(settings: dict[str, Any]) -> None:

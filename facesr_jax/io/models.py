@@ -66,8 +66,10 @@ def load(path: PathLike, *, stages: Sequence[type] = (), operators: Sequence[typ
                 f"it has format {header['format']}, newer than this release's {FORMAT}; "
                 "upgrade facesr_jax"
             )
-        header = format1.migrated(header, own) if header["format"] == 1 else header
-        model = _model(header, entries, own)
+        if header["format"] == 1:
+            model = format1.with_margins(_model(format1.migrated(header, own), entries, own))
+        else:
+            model = _model(header, entries, own)
         # Tracing finds arrays that do not fit their settings now, not in the middle of a job.
         shape = model.degradation.input_shape(_any_shape(model.shape, model.degradation))
         jax.eval_shape(hallucinate, model, jax.ShapeDtypeStruct(shape, jnp.result_type(float)))
@@ -132,6 +134,7 @@ def _contents(model: Model) -> tuple[dict[str, Any], Entries]:
         },
         "calibration": {
             "thresholds": encode(calibration.thresholds, "thresholds", entries),
+            "margins": encode(calibration.margins, "margins", entries),
             "false_accepts": calibration.false_accepts,
             "conflicts": calibration.conflicts,
         },
@@ -163,12 +166,15 @@ def _model(header: Mapping[str, Any], entries: Entries, own: Types) -> Model:
     )
     calibration = Calibration(
         read(header["calibration"]["thresholds"]).reshape(2),
+        jnp.asarray(read(header["calibration"]["margins"])),
         Calibration.naming_no_one(header["calibration"]["false_accepts"]).false_accepts,
         tuple((int(a), int(b)) for a, b in header["calibration"]["conflicts"]),
     )
     descriptions = tuple(read(node) for _, node in header["matchers"])
     if any(len(rows) != len(gallery) for rows in jax.tree.leaves(descriptions)):
         raise ValueError("a matcher's description does not have a row for each face")
+    if len(calibration.margins) not in (0, len(gallery.identities)):
+        raise ValueError("the calibration is for other people")
     recogniser = Recogniser(gallery, matchers, descriptions, calibration)
     mean_face, learned_from = read(header["mean_face"]), tuple(map(str, header["learned_from"]))
     return Model(degradation, stages, arrays, recogniser, mean_face, shape, colour, learned_from)

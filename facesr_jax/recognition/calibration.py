@@ -13,7 +13,7 @@ from facesr_jax.kernels import across_devices
 from facesr_jax.metrics import quantise
 from facesr_jax.model import Model
 from facesr_jax.recognition.gallery import Gallery
-from facesr_jax.recognition.likeness import least_likeness
+from facesr_jax.recognition.likeness import isolation_margins, least_likeness
 from facesr_jax.recognition.naming import Evidence, can_recognize, gather_evidence
 from facesr_jax.recognition.recogniser import Calibration
 
@@ -23,10 +23,9 @@ LEAST_PEOPLE = 5
 _MOST_PROBES = 200
 _LEAST_RESEMBLANCE = 0.3
 _MOST_ROUNDS = 4
-# A "stranger" is taken for the person whom it matches if it is this far above other strangers in
-# the log odds of its score, in robust standard deviations, and likeness agrees by this margin.
-_OUTLYING_SCORE = 3.0
-_CLEAR_LIKENESS = 0.15
+# A "stranger" is taken for the person whom it matches if its score is this high, and this many
+# robust standard deviations above other strangers' in log odds, and likeness agrees by this margin.
+_HIGH_SCORE, _OUTLYING_SCORE, _CLEAR_LIKENESS = 0.22, 4.0, 0.25
 
 _log = logging.getLogger(__name__)
 
@@ -66,6 +65,13 @@ def why_uncalibrated(model: Model) -> str | None:
     return f"The model has no calibration, because {why}: it ranks candidates but names no one."
 
 
+def margins(model: Model) -> Array:
+    """Return what each person needs beyond the least likeness."""
+    gallery, operator = model.recogniser.gallery, model.degradation
+    previews = operator.preview(operator(gallery.faces))
+    return isolation_margins(previews, gallery.owners, len(model.identities))
+
+
 def _from_strangers(model: Model, rate: float, conflicts: list[tuple[int, int]]) -> Calibration:
     gallery = model.recogniser.gallery
     people = gallery.owners
@@ -91,7 +97,7 @@ def _from_strangers(model: Model, rate: float, conflicts: list[tuple[int, int]])
     best = np.sort(found.scores.max(axis=1)[is_stranger])
     threshold = best[min(math.ceil((len(best) + 1) * (1 - aim)), len(best)) - 1]
     gate = max(np.quantile(found.resemblance[is_stranger], 0.05), _LEAST_RESEMBLANCE)
-    return Calibration(jnp.array([threshold, gate], float), float(rate), tuple(conflicts))
+    return Calibration(jnp.array([threshold, gate], float), margins(model), float(rate), tuple(conflicts))
 
 
 def _are_no_strangers(found: Evidence, model: Model) -> np.ndarray:
@@ -101,7 +107,7 @@ def _are_no_strangers(found: Evidence, model: Model) -> np.ndarray:
     low, middle = np.quantile(odds, [0.16, 0.5])
     rows = (model.input_shape or (28, 23))[-2]
     is_alike = found.likeness > least_likeness(rows, 0.05) + _CLEAR_LIKENESS
-    return is_alike & (odds > middle + _OUTLYING_SCORE * (middle - low))
+    return is_alike & (best > _HIGH_SCORE) & (odds > middle + _OUTLYING_SCORE * (middle - low))
 
 
 def _repeated_photographs(gallery: Gallery) -> list[tuple[int, int]]:

@@ -1,9 +1,10 @@
-"""How alike two tiny faces are, by measures that do not depend on who else is enrolled.
+"""How alike two tiny faces are, by measures that no one else who is enrolled can relax.
 
 Votes only say who is nearest, so even a blank image has a winner, and the one person from some
 camera wins every stranger from that camera.
 """
 
+from functools import partial
 from statistics import NormalDist
 
 import jax
@@ -24,6 +25,7 @@ _WINDOWS = Grid(patch=1, stride=3, margin=8, spacing=2)
 _RADIUS = 4
 # The standard deviation of `likeness` between strangers.
 _SPREAD = 0.15
+_MOST_RIVALS = 200
 
 
 def resemblances(probes: Previews, gallery: Previews) -> Float[Array, "batch faces"]:
@@ -73,9 +75,23 @@ def likeness(probes: Previews, others: Previews) -> Float[Array, " batch"]:
 
 
 def least_likeness(rows: int, false_accepts: float) -> float:
-    """Return the `likeness` that only this share of strangers from one studio reach.
+    """Return the `likeness` that a name needs, which few strangers from one studio reach.
 
-    It was measured on aligned faces of 8 to 56 rows. The fewer rows, the more alike all faces are.
+    It was set on aligned faces of 8 to 56 rows. The fewer rows, the more alike all faces are.
     """
     normal = NormalDist()
-    return 1 + 8 / rows + _SPREAD * (normal.inv_cdf(0.05) - normal.inv_cdf(false_accepts))
+    return 0.9 + 8 / rows + _SPREAD * (normal.inv_cdf(0.05) - normal.inv_cdf(false_accepts))
+
+
+@partial(jax.jit, static_argnums=2)
+def isolation_margins(gallery: Previews, owners: Array, people: int) -> Float[Array, " people"]:
+    """Return how much more likeness each person needs for resembling the others unusually little.
+
+    Such a person was photographed elsewhere, and has no rival for the votes of strangers from there.
+    """
+    step = -(-len(gallery) // _MOST_RIVALS)
+    is_rival = owners[:, None] != owners[::step]
+    alike = map_pieces(lambda x: resemblances(x, gallery[::step]), gallery, 18 * gallery[0].size)
+    each = jnp.sum(alike * is_rival, axis=1) / jnp.maximum(is_rival.sum(axis=1), 1)
+    means = jax.ops.segment_sum(each, owners, people) / jnp.bincount(owners, length=people)
+    return jnp.clip(3 * (jnp.median(means) - means) - 0.1, 0, 3 * _SPREAD)

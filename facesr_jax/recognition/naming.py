@@ -175,10 +175,11 @@ def _votes(probes: Probes) -> Float[Array, "batch R C people"]:
 def _recognize(model: Model, low: Array, told: Operator | None) -> Recognition:
     found, calibration = gather_evidence(model, low, told=told), model.recogniser.calibration
     rows = min(low.shape[-2], (model.input_shape or low.shape)[-2])
+    margin = calibration.margins[found.scores.argmax(axis=-1)] if len(calibration.margins) else 0
     known = (
         (found.scores.max(axis=-1) > calibration.thresholds[0])
         & (found.resemblance > calibration.thresholds[1])
-        & (found.likeness > least_likeness(rows, calibration.false_accepts))
+        & (found.likeness > least_likeness(rows, calibration.false_accepts) + margin)
     )
     return Recognition(found.scores, known, model.identities)
 

@@ -24,11 +24,13 @@ class Calibration:
 
     Attributes:
         thresholds: The least score and the least resemblance. Infinite ones name no one.
+        margins: What each person needs beyond the least likeness; empty if no one is named.
         false_accepts: The share of strangers that may be named.
         conflicts: Pairs of gallery faces that seem to show one person under two names.
     """
 
     thresholds: Float[Array, " 2"]
+    margins: Float[Array, " people"]
     false_accepts: float = fixed(0.05)
     conflicts: tuple[tuple[int, int], ...] = fixed(())
 
@@ -39,7 +41,7 @@ class Calibration:
             raise ValueError(
                 f"false accepts must lie between 0 and 1 (0.05 is 5%), not {false_accepts}"
             )
-        return Calibration(jnp.full(2, jnp.inf, float), float(false_accepts))
+        return Calibration(jnp.full(2, jnp.inf, float), jnp.zeros(0), float(false_accepts))
 
 
 @pytree

@@ -74,7 +74,7 @@ class LearnedPrior(Stage):
         """Return the trained weights."""
         scale, planes = training.degradation.scale, 3 if training.colour else 1
         cells = training.shape[0] * training.shape[1] / scale**2
-        usual = min(_STEPS * min(_CELLS / cells, 1), _STEPS_PER_FACE * len(training))
+        usual = min(_STEPS * min(_CELLS / cells, 1), _STEPS_PER_FACE * (len(training) + 10))
         steps = max(round(self.effort * usual), _LEAST_STEPS)
 
         start_key, step_key = jax.random.split(key)

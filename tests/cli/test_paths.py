@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 import facesr_jax as fs
-from facesr_jax.cli import models
-from facesr_jax.jobs.stream import Journal
+from facesr_jax.cli import models, training
+from facesr_jax.jobs.resume import Journal
 from tests.support import BICUBIC, faces, levels, model, write_grey, write_people
 
 COMPOSED, DECOMPOSED = "José", "Jose\u0301"
@@ -31,7 +31,7 @@ def workspace(tmp_path, monkeypatch):
 def voter(monkeypatch):
     """A model with people in it, which is not calibrated again, since that compiles."""
     fs.save(model("mrf"), "voter")
-    monkeypatch.setattr(fs.enrolment, "calibrate", lambda model, **_: model)
+    monkeypatch.setattr(fs.recognition.enrolment, "calibrate", lambda model, **_: model)
 
 
 def overlap(monkeypatch, first, second):
@@ -49,8 +49,9 @@ def overlap(monkeypatch, first, second):
         if message.startswith("Waiting"):
             second_stopped.set()
 
-    monkeypatch.setattr(models, "save", save)
-    monkeypatch.setattr(models, "say", say)
+    monkeypatch.setattr("facesr_jax.cli.faces.save", save)
+    for command in (models, training):
+        monkeypatch.setattr(command, "say", say)
     with ThreadPoolExecutor(2) as threads:
         earlier = threads.submit(first)
         earlier.add_done_callback(lambda _: about_to_save.set())
@@ -61,11 +62,6 @@ def overlap(monkeypatch, first, second):
 
 
 def test_two_updates_of_one_model_both_count(voter, tmp_path, monkeypatch):
-    def enroll(model, images, names, **_):
-        identities = (*model.identities[1:], *names)
-        return dataclasses.replace(model, identities=identities)
-
-    monkeypatch.setattr(fs.enrolment, "enroll", enroll)
     for name in ("ann", "bo"):
         write_people(tmp_path / name, faces()[0][:1], [name])
     Path("link").symlink_to("voter")
@@ -83,19 +79,19 @@ def test_two_tunings_in_place_both_count(monkeypatch):
     def tune(key, model, *_, **__):
         return model.replace(noise=model.degradation.noise + 1)
 
-    monkeypatch.setattr(fs.tuning, "tune", tune)
-    overlap(monkeypatch, *[lambda: models.tune(Path("sharp"), Path("m"), Path("m"))] * 2)
+    monkeypatch.setattr(fs.training, "tune", tune)
+    overlap(monkeypatch, *[lambda: training.tune(Path("sharp"), Path("m"), Path("m"))] * 2)
     assert fs.load("m").degradation.noise == BICUBIC.noise + 2
 
 
 def test_the_second_of_two_fits_to_a_new_file_is_refused(monkeypatch):
     first, second, _ = overlap(
         monkeypatch,
-        lambda: models.fit(Path("sharp"), Path("new"), "bicubic", noise=1.0),
-        lambda: models.fit(Path("sharp"), Path("new"), "bicubic", noise=2.0),
+        lambda: training.fit(Path("sharp"), Path("new"), "bicubic", noise=1.0),
+        lambda: training.fit(Path("sharp"), Path("new"), "bicubic", noise=2.0),
     )
     assert (first, fs.load("new").degradation.noise) == (None, 1)
-    assert "--force" in str(second)
+    assert "exists already" in str(second)
 
 
 def test_a_picture_that_another_job_wrote_meanwhile_stays(facesr, monkeypatch):
@@ -184,17 +180,12 @@ def test_long_results_files_have_their_own_journals_and_locks(facesr):
     assert facesr("fit", "sharp", "--config", "bicubic", "--out", "m" * 255)[0] == 0
 
 
-def test_a_decomposed_name_is_removed_by_typing_it_either_way(facesr, tmp_path, monkeypatch):
-    def fit(key, config, images, *, labels, **_):
-        return dataclasses.replace(model("mrf"), identities=tuple(dict.fromkeys(labels)))
-
-    write_people(tmp_path / "train", faces()[0][:6], [DECOMPOSED, *"vwxyz"])
-    monkeypatch.setattr(fs.fitting, "fit", fit)
-    monkeypatch.setattr(fs.enrolment, "calibrate", lambda model, **_: model)
-    assert facesr("fit", "train", "--out", "all")[0] == 0
+def test_a_decomposed_name_is_removed_by_typing_it_either_way(facesr, tmp_path):
+    write_people(tmp_path / "train", faces()[0][:4], [DECOMPOSED, *"xyz"])
+    assert facesr("fit", "train", "--out", "all", "--config", "huang")[0] == 0
     for name in (COMPOSED, DECOMPOSED):
         assert facesr("enroll", "--model", "all", "--out", "m", "--force", "--remove", name)[0] == 0
-        assert fs.load("m").identities == tuple("vwxyz")
+        assert fs.load("m").identities == tuple("xyz")
 
 
 def test_names_pair_up_however_their_accents_are_saved(facesr):

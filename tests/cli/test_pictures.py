@@ -8,7 +8,7 @@ import tifffile
 from PIL import Image
 
 import facesr_jax as fs
-from facesr_jax.cli import images
+from facesr_jax.cli import hallucinate
 from facesr_jax.io.images import read_origin
 from tests import pictures
 from tests.pictures import GREY, LUMA, RGB, p3_light, rounded, viewed
@@ -94,7 +94,7 @@ def test_a_file_that_cannot_be_computed_fails_alone(facesr, tmp_path, monkeypatc
             raise ValueError("it is too odd")
         return [low]
 
-    monkeypatch.setattr(images, "across_devices", compute)
+    monkeypatch.setattr(hallucinate, "across_devices", compute)
     write_grey(tmp_path / "in/a.png", np.ones((5, 5)))
     write_grey(tmp_path / "in/b.png", np.ones((6, 6)))
     status, _, err = facesr("hallucinate", "in", "--out", "o")

@@ -7,7 +7,8 @@ import struct
 import pytest
 
 from facesr_jax.io.files import whole_file, write_text
-from facesr_jax.jobs.stream import Journal, protect
+from facesr_jax.jobs.outputs import protect
+from facesr_jax.jobs.resume import Journal
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root gives files away")
 

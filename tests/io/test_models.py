@@ -111,7 +111,7 @@ def test_a_subclass_and_arrays_of_any_type_load_as_they_were(tmp_path):
         fs.load(path, stages=[Mixed])
     loaded = fs.load(path, stages=[Mixed], operators=[Dim])
     assert jax.tree.structure(loaded) == jax.tree.structure(fitted)
-    assert loaded.arrays[1]["a"]["b"][0] == KEY
+    assert loaded.arrays[1]["a"]["b"][0] == fitted.arrays[1]["a"]["b"][0]
     chex.assert_trees_all_equal(loaded.arrays[1]["a.b"], fitted.arrays[1]["a.b"], strict=True)
     truth = probes()[0]
     assert fs.metrics.psnr(fs.hallucinate(loaded, Dim()(truth)) - 0.2, truth).mean() > 20

@@ -1,5 +1,7 @@
 """What every operator must do, alone and with every stage."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -92,7 +94,7 @@ def test_a_projections_gradient_in_the_kernel_matches_finite_differences(random)
 @pytest.mark.parametrize("name", [name for name in SMALL if name not in ("bicubic", "learned")])
 def test_every_config_takes_frames_and_colour_from_any_operator(name):
     operator, low = OPERATORS["nested"], np.zeros((5, 2, 8, 7, 3), np.float32)
-    told = jax.eval_shape(lambda x: fs.explain(model(name), x, degradation=operator), low)
+    told = jax.eval_shape(partial(fs.explain, degradation=operator), model(name), low)
     assert (told.image.shape, told.residual.shape) == ((5, *SHAPE, 3), low.shape)
 
 
@@ -147,7 +149,7 @@ def test_told_its_own_operator_a_model_gives_its_usual_result():
     ("operator", "message"),
     [
         (fs.Masked(AREA, MASK.T), "the mask has the shape"),
-        (fs.Masked(MASK, AREA), "an array of numbers"),
+        (fs.Masked(MASK, AREA), "takes an operator first"),
         (fs.Frames(AREA, SHIFTS), "6x8x7, but the model takes 4x8x7"),
         (fs.Frames(AREA, SHIFTS.T), r"\[frames, 2\]"),
         (fs.Convolution(np.ones(3)), r"\[rows, columns\]"),

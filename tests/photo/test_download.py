@@ -12,7 +12,7 @@ RIGHT = SHARED / "models/face_detection_yunet_2023mar.onnx"
 def test_a_download_with_another_digest_is_refused(tmp_path, monkeypatch):
     (tmp_path / "other").write_bytes(b"other")
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *_, **__: tmp_path / "other")
-    with pytest.raises(ValueError, match=r"SHA-256 8f2383e4.*--detector FILE"):
+    with pytest.raises(ValueError, match=r"SHA-256 8f2383e4.*`detector=`"):
         fs.photo.Detector()
 
 

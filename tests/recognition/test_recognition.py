@@ -152,26 +152,24 @@ def test_one_person_from_another_camera_does_not_lend_strangers_a_name():
 
 
 def test_a_name_needs_likeness_however_clear_the_vote():
-    # Against five negatives, the one positive photograph wins every stranger.
+    # Against negatives, the one person in positives wins every stranger.
     images, labels = faces(FULL, 14, 4)
-    negated = np.where(np.arange(56)[:, None, None] < 4, images, 1 - images)
+    negated = np.where(np.arange(56)[:, None, None] // 4 == 1, images, 1 - images)
     fitted = fs.fit(KEY, gallery().recogniser.matchers, negated, labels=labels, degradation=BICUBIC)
     found = fs.recognize(fitted, probes(FULL, 22)[1])
-    assert np.sum(found.scores.argmax(axis=1) == 0) > 18
-    assert found.identity[0] == labels[0]
-    assert found.identity[1:].count(None) >= 20
+    assert np.sum(found.scores.argmax(axis=1) == 1) > 18
+    assert found.identity[1] == labels[4]
+    assert found.identity.count(None) >= 20
 
 
 @pytest.mark.parametrize("fault", ["one photograph twice", "misfiled", "one person twice"])
 def test_a_mislabelled_person_leaves_everyone_else_recognisable(fault, caplog):
     images, labels = (np.array(x) for x in faces(FULL, 14, 4))
-    if fault == "one photograph twice":
-        images[4] = images[0]
-    elif fault == "misfiled":
-        images[4] = probes(FULL, 22)[0][0]
+    others = np.concatenate([faces(FULL, 1, 7, 1)[0][4:], probes(FULL, 22)[0][1:2]])
+    if fault == "one person twice":
+        images[:4] = others
     else:
-        images[4:8] = faces(FULL, 1, 7)[0][3:]
-        images[3] = probes(FULL, 22)[0][0]
+        images[0] = images[4] if fault == "one photograph twice" else others[0]
     files = [f"{row}.png" for row in range(56)]
     options = {"labels": labels, "files": files, "degradation": BICUBIC}
     fitted = fs.fit(KEY, gallery().recogniser.matchers, images, **options)

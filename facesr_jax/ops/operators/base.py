@@ -15,10 +15,9 @@ Low = Float[Array, "*batch_and_frames h w"]
 ROUNDING_NOISE = 12**-0.5
 """The standard deviation, on the 0-255 scale, that rounding to 8 bits adds."""
 
-WEAKEST_TRUSTED_POWER = 0.01
-"""What M passes with less than this share of its largest power is not fully inverted."""
-
-_PROJECTION_STEPS = 40
+# As a share of the largest power that M passes: nothing is amplified more than 16 times.
+_LEAST_RIDGE = 1e-3
+_PROJECTION_STEPS = 50
 _POWER_ITERATIONS = 4
 
 
@@ -96,7 +95,7 @@ class Operator:
         and at least so large that nothing is amplified much.
         """
         residual = self.residual(estimate, low)
-        ridge = self.noise_to_signal(residual) + WEAKEST_TRUSTED_POWER / 4
+        ridge = self.noise_to_signal(residual) + _LEAST_RIDGE
         ridge *= self._largest_power(residual)
         weights = conjugate_gradients(
             lambda z: self(self.adjoint(z)).astype(z.dtype) + ridge * z,

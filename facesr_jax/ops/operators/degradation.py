@@ -9,13 +9,15 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from facesr_jax.kernels import einsum
 from facesr_jax.ops.linear import separable
-from facesr_jax.ops.operators.base import WEAKEST_TRUSTED_POWER, High, Low, Operator, as_floats
+from facesr_jax.ops.operators.base import High, Low, Operator, as_floats
 from facesr_jax.ops.operators.damage import Damage, RandomDamage
 from facesr_jax.ops.resizing import cubic, enlarge, gaussian_matrix, resize_matrix
 from facesr_jax.settings import fixed, pytree, traced, unknown_name
 
 Kind = Literal["bicubic", "gaussian", "area", "mean-bicubic", "unknown"]
 
+# Frequencies that M passes with less than this share of their power are not fully inverted.
+_WEAKEST_TRUSTED_POWER = 0.01
 _USUAL_DAMAGE = RandomDamage()
 
 
@@ -110,7 +112,7 @@ class Degradation(Operator):
         factors = [self.matrix(size) * self.scale**0.5 for size in estimate.shape[-2:]]
         grams, bases, powers = zip(*map(_spectrum, factors), strict=True)
         power = jnp.outer(*powers).astype(residual.dtype)
-        ridge = self.noise_to_signal(residual) + jax.nn.relu(WEAKEST_TRUSTED_POWER - power[0, 0])
+        ridge = self.noise_to_signal(residual) + jax.nn.relu(_WEAKEST_TRUSTED_POWER - power[0, 0])
 
         def solve(_: object, right: Array) -> Array:
             spectrum = separable(right, *(basis.T for basis in bases))
