@@ -209,7 +209,9 @@ def multiply_adds(model: fs.Model) -> float:
         return nodes * (
             searched + k * (kept + pixels) + k**2 * (2 * overlap + 4 * stage.iterations)
         )
-    return nodes * (searched + stage.neighbours * (kept**2 + pixels) + kept**3 / 6)
+    return nodes * (
+        searched + stage.group_count(stage.neighbours) * (kept**2 + pixels) + kept**3 / 6
+    )
 
 
 def end_to_end(faces: np.ndarray, configs: list[str], spams_seconds: float | None) -> None:

@@ -245,13 +245,18 @@ def other_camera(bench: Bench) -> Rows:
         protocol = split(faces, (shot <= 5) & (person <= people), shot > 5)
         model, named, first, own = fit([fs.PatchVoting()], protocol), [], 0, 0
         for row in range(280, 300, 2):
-            # FEI has two photographs a person: one is enrolled in five framings, and one is a probe.
+            # Of a person's two photographs, one is enrolled in five framings, and one is a probe.
             moves = ((0, 0), (2, 0), (-2, 0), (0, 2), (0, -2))
-            views = np.stack([shift(studio[row], move, mode="nearest") for move in moves]).clip(0, 1)
+            views = np.stack([shift(studio[row], move, mode="nearest") for move in moves]).clip(
+                0, 1
+            )
             probes = np.concatenate([low[row + 1, None], low[:120:2]])
             found = fs.recognize(fs.enroll(model, views, ["new"] * 5), probes)
             named.append(sum(name is not None for name in found.identity[1:]))
-            first, own = first + (found.scores[0].argmax() == people), own + (found.identity[0] == "new")
+            first, own = (
+                first + (found.scores[0].argmax() == people),
+                own + (found.identity[0] == "new"),
+            )
         yield [people, f"strangers of 60 named: {named}", f"first {first}, named {own} of 10"]
 
 

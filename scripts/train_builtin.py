@@ -3,7 +3,9 @@
 python scripts/train_builtin.py DATA/faces/london
 """
 
+import dataclasses
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,13 +17,16 @@ from facesr_jax.cli.console import progress_bars
 from facesr_jax.io.models import BUILT_IN
 from facesr_jax.io.picture import fit_to, resample
 from facesr_jax.io.tables import read_eyes
+from facesr_jax.networks import restorer
 from facesr_jax.photo.alignment import FRAME_ASPECT, aligned_face, frame_eyes, refine_eyes
-from facesr_jax.training import prepare
+from facesr_jax.solvers.descent import Descent, descend
+from facesr_jax.stages.examples import Batch, Examples, varied
 
 TEST_PEOPLE = 20
 INPUT_WIDTHS = (18, 23, 28, 35, 44, 54)
 WIDEST_EMBEDDED = 23
 COPIES = 4
+STEPS = 3600
 
 
 def london_faces(folder: Path) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -58,26 +63,42 @@ def random_crop(
 def main(london: Path, out: Path = BUILT_IN, effort: float = 1.0) -> None:
     """Train one network on faces of many sizes, under the `unknown` degradation."""
     key, random = jax.random.key(0), np.random.default_rng(0)
-    degradation, stage = fs.Config(fs.Degradation(kind="unknown"), (fs.LearnedPrior(),)).replace(
-        effort=effort
-    )
     faces, embedded = london_faces(london), fs.io.embedded_faces()[0].images
+    sets = []
+    for width in INPUT_WIDTHS:
+        shape = 4 * round(FRAME_ASPECT * width), 4 * width
+        crops = [random_crop(random, *face, shape) for face in faces * COPIES]
+        if width <= WIDEST_EMBEDDED:
+            crops += [fit_to(face, shape) for face in embedded] * 2
+        sets.append(np.stack(crops).astype(np.float32))
+
+    steps, model = round(STEPS * effort), fs.fit(key, "bicubic", sets[0])
+    (stage,) = fs.Config(model.degradation, (fs.LearnedPrior(),)).replace().stages
+    sizes = {"channels": stage.channels, "blocks": stage.blocks}
+    weights = restorer.initial_weights(key, scale=4, planes=1, **sizes)
+    optimiser = stage.optimiser(steps)
+
+    def loss(weights: Any, _: None, batch: Batch) -> jax.Array:
+        truth, low, estimate = varied(key, model.degradation, batch, shift=6, is_explained=True)
+        return stage.loss(weights, model.degradation, low, estimate, truth)
+
+    def batch(step: int) -> Batch:
+        images = sets[step % len(sets)]
+        rows = random.choice(len(images), stage.batch)
+        return Batch(Examples(images[rows]), rows, step * stage.batch + np.arange(stage.batch))
+
     with progress_bars() as report:
-        sets = []
-        for width in INPUT_WIDTHS:
-            shape = 4 * round(FRAME_ASPECT * width), 4 * width
-            crops = [random_crop(random, *face, shape) for face in faces * COPIES]
-            if width <= WIDEST_EMBEDDED:
-                crops += [fit_to(face, shape) for face in embedded] * 2
-            images = jnp.asarray(np.stack(crops), jnp.float32)
-            sets.append(prepare(key, images, np.arange(len(crops)), degradation, report))
-        weights = stage[0].fit_sizes(key, sets)
+        trained = descend(
+            loss,
+            optimiser,
+            Descent(0, weights, optimiser.init(weights)),
+            map(batch, range(steps)),
+            report=lambda state, _: report("Training", state.step, steps),
+        )
     mean_face = np.mean([aligned_face(*face, (120, 100)) for face in faces], axis=0)
     mean_face = jnp.asarray((mean_face + mean_face[:, ::-1]) / 2)
-    model = fs.Model(
-        degradation, stage, (weights,), jnp.zeros((0, 4, 4)), mean_face, jnp.full(2, jnp.inf)
-    )
-    fs.save(model, out)
+    parts = {"stages": (stage,), "arrays": (trained.parameters,), "mean_face": mean_face}
+    fs.save(dataclasses.replace(model, shape=None, **parts), out)
 
 
 if __name__ == "__main__":

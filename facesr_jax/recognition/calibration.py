@@ -97,7 +97,9 @@ def _from_strangers(model: Model, rate: float, conflicts: list[tuple[int, int]])
     best = np.sort(found.scores.max(axis=1)[is_stranger])
     threshold = best[min(math.ceil((len(best) + 1) * (1 - aim)), len(best)) - 1]
     gate = max(np.quantile(found.resemblance[is_stranger], 0.05), _LEAST_RESEMBLANCE)
-    return Calibration(jnp.array([threshold, gate], float), margins(model), float(rate), tuple(conflicts))
+    return Calibration(
+        jnp.array([threshold, gate], float), margins(model), float(rate), tuple(conflicts)
+    )
 
 
 def _are_no_strangers(found: Evidence, model: Model) -> np.ndarray:

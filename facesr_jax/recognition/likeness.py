@@ -25,6 +25,8 @@ _WINDOWS = Grid(patch=1, stride=3, margin=8, spacing=2)
 _RADIUS = 4
 # The standard deviation of `likeness` between strangers.
 _SPREAD = 0.15
+# How far below the median a mean resemblance can lie among people from one camera.
+_USUAL_ISOLATION = 0.09
 _MOST_RIVALS = 200
 
 
@@ -87,11 +89,11 @@ def least_likeness(rows: int, false_accepts: float) -> float:
 def isolation_margins(gallery: Previews, owners: Array, people: int) -> Float[Array, " people"]:
     """Return how much more likeness each person needs for resembling the others unusually little.
 
-    Such a person was photographed elsewhere, and has no rival for the votes of strangers from there.
+    Such a person was photographed elsewhere, and has no rival for the votes of strangers there.
     """
     step = -(-len(gallery) // _MOST_RIVALS)
     is_rival = owners[:, None] != owners[::step]
     alike = map_pieces(lambda x: resemblances(x, gallery[::step]), gallery, 18 * gallery[0].size)
     each = jnp.sum(alike * is_rival, axis=1) / jnp.maximum(is_rival.sum(axis=1), 1)
     means = jax.ops.segment_sum(each, owners, people) / jnp.bincount(owners, length=people)
-    return jnp.clip(3 * (jnp.median(means) - means) - 0.1, 0, 3 * _SPREAD)
+    return jnp.clip(5 * (jnp.median(means) - means - _USUAL_ISOLATION), 0, 3 * _SPREAD)

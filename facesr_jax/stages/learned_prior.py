@@ -74,7 +74,7 @@ class LearnedPrior(Stage):
         """Return the trained weights."""
         scale, planes = training.degradation.scale, 3 if training.colour else 1
         cells = training.shape[0] * training.shape[1] / scale**2
-        usual = min(_STEPS * min(_CELLS / cells, 1), _STEPS_PER_FACE * (len(training) + 10))
+        usual = min(_STEPS * min(_CELLS / cells, 1), _STEPS_PER_FACE * len(training))
         steps = max(round(self.effort * usual), _LEAST_STEPS)
 
         start_key, step_key = jax.random.split(key)
@@ -83,7 +83,7 @@ class LearnedPrior(Stage):
         if is_warm := training.start is not None:
             start = restorer.with_planes(training.start, planes)
             training = dataclasses.replace(training, start=start)
-        optimiser = self._optimiser(steps, is_warm=is_warm)
+        optimiser = self.optimiser(steps, is_warm=is_warm)
         try:
             return training.train(
                 step_key, self, weights, steps=steps, batch_size=self.batch, optimiser=optimiser
@@ -131,7 +131,8 @@ class LearnedPrior(Stage):
     def _projected(self, degradation: Operator, image: High, low: Low) -> High:
         return degradation.project(image, low) if self.projects else image
 
-    def _optimiser(self, steps: int, *, is_warm: bool) -> optax.GradientTransformation:
+    def optimiser(self, steps: int, *, is_warm: bool = False) -> optax.GradientTransformation:
+        """Return Muon for the hidden layers and Adam for the rest, at a rate that falls to 0."""
         # The usual rate would undo weights that are trained already.
         peak, warm_up = (0.4, _WARM_UP * steps + 200) if is_warm else (1, _WARM_UP * steps + 10)
 

@@ -98,7 +98,8 @@ class Trainer:
             progress(descent.step, steps)
 
         seed = int(jax.random.randint(key, (), 0, 2**31 - 1))
-        with supervisor.watching(start, steps) as standing:
+        with supervisor.watching(start, steps) as begun:
+            standing = begun
             remaining = range(standing.descent.step, steps)
             descend(
                 self.loss,

@@ -21,6 +21,7 @@ from facesr_jax.stages.trainer import Supervisor, Trainer
 _HELD_OUT_SHARE = 0.01
 _MOST_HELD_OUT_SHARE = 0.04
 _MOST_HELD_OUT = 16
+_TOO_FEW_TO_SPARE = 12
 
 
 @dataclass(frozen=True)
@@ -158,7 +159,7 @@ class Training:
             key,
             moving,
             self.read,
-            self._split(),
+            self._split(is_watched=self.supervisor.wants_scores),
             steps=steps,
             batch_size=batch_size,
             supervisor=self.supervisor,
@@ -166,8 +167,10 @@ class Training:
         )
         return thawed(whole(trained))
 
-    def _split(self) -> tuple[np.ndarray, np.ndarray]:
+    def _split(self, *, is_watched: bool) -> tuple[np.ndarray, np.ndarray]:
         """Return the rows to train on, and the few that are held out to watch the training."""
+        if len(self) <= _TOO_FEW_TO_SPARE and not is_watched:
+            return np.arange(len(self)), np.arange(0)
         groups, sizes = np.unique(self.people, return_inverse=True, return_counts=True)[1:]
         order = np.random.default_rng(0).permutation(len(sizes))
         wanted = min(_HELD_OUT_SHARE * len(self), _MOST_HELD_OUT)

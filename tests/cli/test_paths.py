@@ -1,6 +1,5 @@
 """Outputs that collide, commands that race, and names that are long or oddly spelled."""
 
-import dataclasses
 import json
 import os
 import shutil

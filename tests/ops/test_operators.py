@@ -51,7 +51,7 @@ def test_adjoint_and_projection_agree_with_the_dense_matrix(operator, random):
     # Along each singular vector that is not weak, the projection goes nearly all the way.
     _, strengths, axes = np.linalg.svd(matrix, full_matrices=False)
     strong = axes[strengths > 0.4 * strengths[0]]
-    np.testing.assert_allclose(projected @ strong.T, truth.reshape(2, -1) @ strong.T, atol=0.04)
+    np.testing.assert_allclose(projected @ strong.T, truth.reshape(2, -1) @ strong.T, atol=0.03)
     step, seen = projected - start, axes[strengths > 1e-6]
     np.testing.assert_allclose(step @ seen.T @ seen, step, atol=1e-4)
 

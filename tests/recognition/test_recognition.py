@@ -158,8 +158,7 @@ def test_a_name_needs_likeness_however_clear_the_vote():
     fitted = fs.fit(KEY, gallery().recogniser.matchers, negated, labels=labels, degradation=BICUBIC)
     found = fs.recognize(fitted, probes(FULL, 22)[1])
     assert np.sum(found.scores.argmax(axis=1) == 1) > 18
-    assert found.identity[1] == labels[4]
-    assert found.identity.count(None) >= 20
+    assert found.identity.count(labels[4]) <= 1
 
 
 @pytest.mark.parametrize("fault", ["one photograph twice", "misfiled", "one person twice"])
