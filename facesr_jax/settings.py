@@ -37,6 +37,11 @@ def traced(default: float, *, least: float = 0, most: float = math.inf) -> float
     return dataclasses.field(default=default, metadata={"range": (least, most)})
 
 
+def floats() -> Any:
+    """Declare an array with no default, which is held as floats whatever it is given as."""
+    return dataclasses.field(metadata={"floats": True})
+
+
 @dataclass_transform(frozen_default=True)
 def pytree(cls: type[T]) -> type[T]:
     """Make a class a frozen dataclass whose traced fields are its pytree leaves."""
@@ -166,12 +171,14 @@ def unknown_name(what: str, name: object, known: Iterable[str]) -> ValueError:
 
 def _checked(owner: Any, name: str) -> Any:
     label, value = f"{type(owner).__name__}.{name}", getattr(owner, name)
-    declared = owner.__dataclass_fields__[name].type
+    field = owner.__dataclass_fields__[name]
+    # Postponed annotations are text.
+    declared = next((t for t in (bool, int, float) if field.type == t.__name__), field.type)
     kind = setting_kinds(owner)[name]
     if kind == "part":
         return with_settings(value)
     if kind == "array":
-        return None if value is None else _checked_array(label, value)
+        return None if value is None else _checked_array(label, value, "floats" in field.metadata)
     is_traced = kind == "traced"
     if is_traced and isinstance(value, jax.core.Tracer) and value.ndim:
         raise ValueError(f"{label} must be one number, not an array of {value.shape}")
@@ -195,9 +202,9 @@ def _checked(owner: Any, name: str) -> Any:
     return jnp.asarray(value, jnp.result_type(float)) if is_traced else value
 
 
-def _checked_array(label: str, value: Any) -> jax.Array:
+def _checked_array(label: str, value: Any, as_floats: bool) -> jax.Array:
     try:
-        array = jnp.asarray(value, jnp.result_type(float))
+        array = jnp.asarray(value, jnp.result_type(float) if as_floats else None)
     except (TypeError, ValueError):
         raise ValueError(f"{label} must be an array of numbers, not {value!r:.60}") from None
     if not isinstance(array, jax.core.Tracer) and not np.isfinite(array).all():

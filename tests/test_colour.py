@@ -89,3 +89,11 @@ def test_the_commands_keep_colour_and_score_it(facesr, tmp_path, monkeypatch):
     )
     assert rgb == pytest.approx(float(psnr(quantise(expected), TRUTH).mean()), abs=2e-3)
     assert y - luma == pytest.approx(1.32, abs=0.005)
+
+
+def test_grey_faces_held_as_rgb_score_as_grey_ones():
+    noisy, truth = model("bicubic").replace(noise=25.0), probes()[0]
+    grey, rgb = (
+        fs.evaluate(noisy, x, channels="y").psnr for x in (truth, np.stack([truth] * 3, -1))
+    )
+    assert rgb == pytest.approx(grey, abs=1e-3)

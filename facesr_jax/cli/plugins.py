@@ -28,17 +28,20 @@ def load_model(path: Path | None, types: list[type]) -> Model:
 
 
 def _imported(name: str) -> ModuleType:
-    if not name.endswith(".py"):
-        try:
+    is_file = name.endswith(".py")
+    path = Path(name).resolve(strict=is_file)
+    # As for `python FILE` and `python -m MODULE`, but behind the packages that are installed.
+    sys.path.append(str(path.parent if is_file else Path.cwd()))
+    try:
+        if not is_file:
             return importlib.import_module(name)
-        except ModuleNotFoundError as error:
-            raise ValueError(
-                f"cannot import {name} ({error}); name a module or a .py file"
-            ) from None
-    path = Path(name).resolve(strict=True)
-    spec = importlib.util.spec_from_file_location(f"facesr_plugin_{path.stem}", path)
-    assert spec is not None
-    assert spec.loader is not None
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+        spec = importlib.util.spec_from_file_location(f"facesr_plugin_{path.stem}", path)
+        assert spec is not None
+        assert spec.loader is not None
+        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+    except ModuleNotFoundError as error:
+        raise ValueError(
+            f"cannot run the plugin {name}: {error}; check the name, or install it"
+        ) from None
     return module

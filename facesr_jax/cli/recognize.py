@@ -128,7 +128,7 @@ def _line(record: dict[str, Any]) -> str:
 
 
 def _evidence(model: Model, low: Any) -> tuple[Any, Any]:
-    preview, gallery = model.degradation.preview, model.degradation(model.recogniser.gallery.faces)
+    preview, gallery = model.degradation.preview, model.recogniser.gallery.inputs(model.degradation)
     return recognition.vote_map(model, low), resemblances(preview(low), preview(gallery))
 
 

@@ -131,8 +131,11 @@ def simulate_each(degradation: Operator, key: PRNGKeyArray, faces: Array, number
         own_key = jax.random.fold_in(key, number)
         if face.ndim == 2:
             return degradation.simulate(own_key, face)
+        planes = degradation.simulate_planes(own_key, jnp.moveaxis(face, -1, 0)[None])[0]
+        # A grey picture's noise is grey too, in however many channels it is held.
+        is_grey = jnp.ptp(face, axis=-1).max() == 0
         return jnp.moveaxis(
-            degradation.simulate_planes(own_key, jnp.moveaxis(face, -1, 0)[None])[0], 0, -1
+            jnp.where(is_grey, degradation.simulate(own_key, face[..., 0]), planes), 0, -1
         )
 
     return jax.vmap(simulate)(numbers, faces)
@@ -192,7 +195,7 @@ def _ranks(
         ).T
 
     found = recognize(model, low, degradation=told)
-    small = (told or model.degradation)(gallery.faces)
+    small = told(gallery.faces) if told else gallery.inputs(model.degradation)
     scores = (found.scores, closeness(low, small), closeness(result, gallery.faces))
     columns = {"named": found.known}
     for matcher, score in zip(MATCHERS, scores, strict=True):

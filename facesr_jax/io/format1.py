@@ -46,6 +46,7 @@ def migrated(old: dict[str, Any], own: Types) -> dict[str, Any]:
             "identities": identities,
             "people": [identities.index(names[person]) for person in old["people"]],
             "files": [],
+            "lows": None,
         },
         "calibration": {
             "thresholds": {"array": "thresholds"},

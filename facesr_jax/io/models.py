@@ -51,6 +51,8 @@ def save(model: Model, path: PathLike) -> None:
                 f"{type(stage).__name__}'s arrays would load in another structure; "
                 "give it a `skeleton` method that returns the same as its `fit`"
             )
+    if any("leaves" in node for _, node in header["stages"] if isinstance(node, dict)):
+        _check_same_results(model, again)
     write_archive(path, header, entries)
 
 
@@ -131,6 +133,7 @@ def _contents(model: Model) -> tuple[dict[str, Any], Entries]:
             "identities": gallery.identities,
             "people": gallery.people,
             "files": gallery.files,
+            "lows": encode(gallery.lows, "gallery.lows", entries),
         },
         "calibration": {
             "thresholds": encode(calibration.thresholds, "thresholds", entries),
@@ -154,14 +157,14 @@ def _model(header: Mapping[str, Any], entries: Entries, own: Types) -> Model:
     roles = (([degradation], Operator), (stages, Stage), (matchers, Matcher))
     if not all(isinstance(part, kind) for parts, kind in roles for part in parts):
         raise ValueError("a part is in the wrong place")
-    gallery = _gallery(header["gallery"], read(header["gallery"]["faces"]))
+    gallery = _gallery(header["gallery"], *(read(header["gallery"][n]) for n in ("faces", "lows")))
     try:
         check_memory(degradation, stages + matchers, shape or (128, 128), max(len(gallery), 1))
     except ValueError as error:
         raise RefusalError(str(error)) from None
 
     arrays = tuple(
-        read(node, skeleton=partial(_skeleton, stage, degradation, shape, colour))
+        frozen(read(node, skeleton=partial(_skeleton, stage, degradation, shape, colour)))
         for stage, (_, node) in zip(stages, header["stages"], strict=True)
     )
     calibration = Calibration(
@@ -180,13 +183,13 @@ def _model(header: Mapping[str, Any], entries: Entries, own: Types) -> Model:
     return Model(degradation, stages, arrays, recogniser, mean_face, shape, colour, learned_from)
 
 
-def _gallery(table: Mapping[str, Any], faces: jax.Array) -> Gallery:
+def _gallery(table: Mapping[str, Any], faces: jax.Array, lows: jax.Array | None) -> Gallery:
     identities, files = (tuple(map(str, table[name])) for name in ("identities", "files"))
     people = tuple(map(int, table["people"]))
     is_labelled = len(people) == len(faces) and set(people) == set(range(len(identities)))
     if (people and not is_labelled) or len(files) not in (0, len(people)):
         raise ValueError("the gallery and its labels disagree")
-    return Gallery(faces, identities, people, files)
+    return Gallery(faces, identities, people, files, lows)
 
 
 def _any_shape(shape: tuple[int, int] | None, degradation: Operator) -> tuple[int, int]:
@@ -210,6 +213,22 @@ def _skeleton(
             f"{type(stage).__name__}'s `fit` cannot be traced to find its arrays' structure "
             f"({type(error).__name__}); give it a `skeleton` method that returns fresh arrays"
         ) from error
+
+
+def _check_same_results(model: Model, again: Model) -> None:
+    """Refuse a network that holds more than its leaves, such as an array in a closure."""
+    shape = model.degradation.input_shape(_any_shape(model.shape, model.degradation))
+    low = np.random.default_rng(0).random(shape)
+    try:
+        ours, theirs = (hallucinate(x, low) for x in (model, again))
+        is_same = np.allclose(ours, theirs, atol=1e-4, equal_nan=True)
+    except jax.errors.UnexpectedTracerError:
+        is_same = False
+    if not is_same:
+        raise ValueError(
+            "a network of this model depends on values that are not among its arrays, so it would "
+            "not load as it is; make them fields of the network"
+        )
 
 
 def _structure_text(arrays: Arrays) -> str:

@@ -14,7 +14,7 @@ import numpy as np
 
 from facesr_jax.io.types import SHIPPED, Types
 from facesr_jax.settings import is_part, setting_values, unknown_name, with_settings
-from facesr_jax.stages.arrays import named_leaves
+from facesr_jax.stages.arrays import named_leaves, thawed
 
 # NumPy's own files cannot hold these, so their bits are stored as integers.
 _NARROW_FLOATS = {name: getattr(jnp, name) for name in ("bfloat16", "float8_e4m3fn", "float8_e5m2")}
@@ -53,10 +53,10 @@ def encode_arrays(arrays: Any, name: str, entries: dict[str, np.ndarray]) -> Any
             return all(type(key) is str and is_plain(x) for key, x in node.items())
         if type(node) in (list, tuple):
             return all(map(is_plain, node))
-        return node is None or isinstance(node, jax.Array | np.ndarray)
+        return isinstance(node, jax.Array | np.ndarray | None) or type(node) in (bool, int, str)
 
-    if is_plain(arrays):
-        return encode(arrays, name, entries)
+    if is_plain(thawed(arrays)):
+        return encode(thawed(arrays), name, entries)
     return {"leaves": encode(named_leaves(arrays), name, entries)}
 
 

@@ -68,7 +68,7 @@ def why_uncalibrated(model: Model) -> str | None:
 def margins(model: Model) -> Array:
     """Return what each person needs beyond the least likeness."""
     gallery, operator = model.recogniser.gallery, model.degradation
-    previews = operator.preview(operator(gallery.faces))
+    previews = operator.preview(gallery.inputs(operator))
     return isolation_margins(previews, gallery.owners, len(model.identities))
 
 
@@ -76,12 +76,13 @@ def _from_strangers(model: Model, rate: float, conflicts: list[tuple[int, int]])
     gallery = model.recogniser.gallery
     people = gallery.owners
     rows = np.linspace(0, len(people) - 1, min(len(people), _MOST_PROBES)).astype(int)
+    lows = gallery.inputs(model.degradation)[rows]
     for _ in range(_MOST_ROUNDS):
         is_kin = np.eye(len(model.identities), dtype=bool)
         for first, second in people[np.array(conflicts, int).reshape(-1, 2)]:
             is_kin[first, second] = is_kin[second, first] = True
         hidden = is_kin[people[rows, None], people]
-        found = across_devices(_as_strangers, model, (gallery.faces[rows], hidden))
+        found = across_devices(_as_strangers, model, (lows, hidden))
         is_stranger = ~hidden.all(axis=1) & ~_are_no_strangers(found, model)
         suspects = np.flatnonzero(~is_stranger & ~hidden.all(axis=1))
         if not len(suspects):
@@ -128,5 +129,5 @@ def _repeats(faces: Array) -> Array:
 
 
 def _as_strangers(model: Model, batch: tuple[Array, Array]) -> Evidence:
-    faces, hidden = batch
-    return gather_evidence(model, quantise(model.degradation(faces)), hidden)
+    lows, hidden = batch
+    return gather_evidence(model, quantise(lows), hidden)

@@ -31,6 +31,10 @@ def enroll(
     face in messages.
     """
     gallery = _labelled_gallery(model)
+    if gallery.lows is not None:
+        raise ValueError(
+            "this model's gallery holds real inputs, which new faces lack; fit again on all pairs"
+        )
     images = as_faces(faces, model.degradation.scale, model.shape)
     if not (names := as_labels(labels, len(images))):
         raise ValueError("enrolled faces need labels; give a name for each")
@@ -58,7 +62,10 @@ def _regathered(model: Model, kept: np.ndarray, added: Gallery) -> Model:
     names, files = old.gallery.names, old.gallery.file_names
     faces: Array = jnp.concatenate([old.gallery.faces[kept], added.faces])
     gallery = Gallery.of(
-        faces, [names[n] for n in kept] + added.names, [files[n] for n in kept] + added.file_names
+        faces,
+        [names[n] for n in kept] + added.names,
+        [files[n] for n in kept] + added.file_names,
+        None if old.gallery.lows is None else old.gallery.lows[kept],
     )
     arrays = with_exemplars(model, kept, added.faces, gallery.owners)
     rate = old.calibration.false_accepts

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from facesr_jax.kernels import einsum
+from facesr_jax.ops.operators import Operator
 from facesr_jax.settings import fixed, pytree
 
 # A mean squared difference below this is one photograph saved twice.
@@ -22,21 +23,27 @@ class Gallery:
         identities: The people's names.
         people: For each face, its index in `identities`; empty without labels.
         files: For each face, the name of its file or an empty text; empty if none is known.
+        lows: Each face's real input, if those are not what the operator makes.
     """
 
     faces: Float[Array, "faces H W"]
     identities: tuple[str, ...] = fixed(())
     people: tuple[int, ...] = fixed(())
     files: tuple[str, ...] = fixed(())
+    lows: Float[Array, "faces *frames h w"] | None = None
 
     @staticmethod
-    def of(faces: Array, names: Sequence[str], files: Sequence[str] = ()) -> "Gallery":
+    def of(
+        faces: Array, names: Sequence[str], files: Sequence[str] = (), lows: Array | None = None
+    ) -> "Gallery":
         """Return the gallery of faces that each have one of `names`, if there are any."""
         if len(files) not in (0, len(names) or len(files)):
             raise ValueError(f"files must have a name for each of the {len(names)} faces")
         index = {name: number for number, name in enumerate(dict.fromkeys(names))}
         people = tuple(index[name] for name in names) if len(faces) else ()
-        return Gallery(faces, tuple(index), people, tuple(files) if people and any(files) else ())
+        return Gallery(
+            faces, tuple(index), people, tuple(files) if people and any(files) else (), lows
+        )
 
     def __len__(self) -> int:
         return len(self.faces)
@@ -55,6 +62,10 @@ class Gallery:
     def owners(self) -> np.ndarray:
         """A number for each face's person. Without labels, each face counts as one."""
         return np.array(self.people or range(len(self)), int)
+
+    def inputs(self, degradation: Operator) -> Array:
+        """Return each face as an input shows it."""
+        return degradation(self.faces) if self.lows is None else self.lows
 
     def caption(self, row: int) -> str:
         """Return how a message refers to one face."""

@@ -139,7 +139,8 @@ def _over_probes(
     own, recogniser = model.degradation, model.recogniser
     faces = recogniser.gallery.faces.astype(low.dtype)
     as_own = partial(as_own_input, model, told) if told else jnp.asarray
-    gallery = own.preview(as_own((told or own)(faces)))
+    lows = told(faces) if told else recogniser.gallery.inputs(own).astype(low.dtype)
+    gallery = own.preview(as_own(lows))
     if told:
         descriptions = tuple(matcher.describe(faces, gallery) for matcher in recogniser.matchers)
         recogniser = dataclasses.replace(recogniser, descriptions=descriptions)

@@ -65,7 +65,11 @@ class Recogniser:
         gallery: Gallery, matchers: Sequence[Matcher], degradation: Operator, false_accepts: float
     ) -> "Recogniser":
         """Return a recogniser that has described its gallery, and is not calibrated yet."""
-        descriptions = _describe(tuple(matchers), gallery.faces, degradation) if matchers else ()
+        descriptions = (
+            _describe(tuple(matchers), gallery.faces, gallery.inputs(degradation), degradation)
+            if matchers
+            else ()
+        )
         return Recogniser(
             gallery, tuple(matchers), descriptions, Calibration.naming_no_one(false_accepts)
         )
@@ -79,7 +83,8 @@ class Recogniser:
     def follow(self, model: Model, changed: Sequence[Address]) -> Model:
         """Return the model with nothing left that was made under other values of these settings."""
         recogniser, rate = self, self.calibration.false_accepts
-        if len(self.gallery) and any(
+        is_simulated = len(self.gallery) and self.gallery.lows is None
+        if is_simulated and any(
             _changes_operator(model.degradation, path) for index, path in changed if index == 0
         ):
             model = dataclasses.replace(model, arrays=refitted_exemplars(model))
@@ -101,7 +106,7 @@ def _changes_operator(degradation: Operator, path: tuple[str, ...]) -> bool:
 
 @jax.jit
 def _describe(
-    matchers: tuple[Matcher, ...], faces: Array, degradation: Operator
+    matchers: tuple[Matcher, ...], faces: Array, lows: Array, degradation: Operator
 ) -> tuple[Arrays, ...]:
-    previews = degradation.preview(degradation(faces))
+    previews = degradation.preview(lows)
     return tuple(matcher.describe(faces, previews) for matcher in matchers)

@@ -69,8 +69,8 @@ class Stage:
         """
         return self.fit(key, blank)
 
-    def for_unexplained_pairs(self) -> Self:
-        """Return the settings to use when real inputs are not what the operator makes."""
+    def for_unexplained_pairs(self) -> Self | None:
+        """Return the stage to use, if any, when real inputs are not what the operator makes."""
         return self
 
     def apply(

@@ -16,6 +16,9 @@ class Projection(Stage):
     learns_from_estimates = False
     takes_colour = suits_any_operator = True
 
+    def for_unexplained_pairs(self) -> None:
+        """Leave the stage out: it would undo what the others learn of the real camera."""
+
     def apply(
         self, arrays: Arrays, degradation: Operator, low: Low, estimate: High
     ) -> tuple[High, Diagnostics]:
@@ -35,6 +38,9 @@ class BackProjection(Stage):
 
     learns_from_estimates = False
     takes_colour = suits_any_operator = True
+
+    def for_unexplained_pairs(self) -> None:
+        """Leave the stage out: it would undo what the others learn of the real camera."""
 
     def apply(
         self, arrays: Arrays, degradation: Operator, low: Low, estimate: High

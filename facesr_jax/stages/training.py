@@ -1,7 +1,7 @@
 """What a stage learns from."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -123,16 +123,16 @@ class Training:
         Args:
             key: Seeds the batches.
             stage: The stage that is being fitted.
-            arrays: Fresh arrays, in any pytree. `start` takes their place if there is one.
+            arrays: Fresh arrays, in any pytree. In a first call, any `start` takes their place.
             steps: Gradient steps.
             batch_size: Faces in each.
             optimiser: By default Adam, with a rate that falls from 0.003.
         """
         if self.supervisor is None:
             return arrays
-        arrays = (
-            frozen(arrays) if self.start is None else started(stage, frozen(arrays), self.start)
-        )
+        arrays = frozen(arrays)
+        for start in self._unused_start:
+            arrays = started(stage, arrays, start)
         # Integers and keys stay as they are, and narrow floats would lose small updates.
         moving = jax.tree.map(lambda x: x if is_float(x) else None, in_precision(arrays, float))
 
@@ -166,6 +166,10 @@ class Training:
             progress=partial(self.progress, f"Training {type(stage).__name__}"),
         )
         return thawed(whole(trained))
+
+    @cached_property
+    def _unused_start(self) -> Iterator[Arrays]:
+        return iter([] if self.start is None else [self.start])
 
     def _split(self, *, is_watched: bool) -> tuple[np.ndarray, np.ndarray]:
         """Return the rows to train on, and the few that are held out to watch the training."""

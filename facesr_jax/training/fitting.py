@@ -1,6 +1,7 @@
 """Fit a model from a config, or from a list of stages."""
 
 import dataclasses
+import logging
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +14,6 @@ from jaxtyping import PRNGKeyArray
 from facesr_jax.checks import as_labels
 from facesr_jax.io.configs import Config, load_config
 from facesr_jax.io.files import PathLike
-from facesr_jax.io.models import fingerprint
 from facesr_jax.io.types import STEPS
 from facesr_jax.model import Model, check_memory
 from facesr_jax.ops.operators import Degradation, Operator
@@ -23,12 +23,15 @@ from facesr_jax.recognition.recogniser import Calibration
 from facesr_jax.stages import ExemplarStage, Stage, Training
 from facesr_jax.stages.arrays import Arrays
 from facesr_jax.stages.base import Progress, no_progress
+from facesr_jax.stages.examples import Examples
 from facesr_jax.stages.held_out import fitted_arrays, held_out_estimates
 from facesr_jax.training.starts import starting_arrays
 from facesr_jax.training.streams import Images, Stream
 from facesr_jax.training.supervision import Recorder
 
 DEFAULT_CONFIG = "best"
+
+_log = logging.getLogger(__name__)
 
 
 def fit(
@@ -70,18 +73,20 @@ def fit(
     degradation, rate = config.degradation, Calibration.naming_no_one(false_accepts).false_accepts
     steps = [step for step in config.stages if isinstance(step, Stage)]
     matchers = [step for step in config.stages if isinstance(step, Matcher)]
-    starts = starting_arrays(steps, start)
+    starting_arrays(steps, start)  # A wrong one is refused before any face is read.
     colour = None if any(stage.learns_colour for stage in steps) else False
     stream = Stream(faces, low, degradation, colour=colour, progress=progress)
     check_memory(degradation, config.stages, stream.shape, len(stream))
     names = as_labels(labels, len(stream))
     if not (is_explained := stream.is_explained()):
-        steps = [stage.for_unexplained_pairs() for stage in steps]
+        _log.warning("The operator does not explain these pairs, so nothing is projected onto it.")
+        steps = [made for stage in steps if (made := stage.for_unexplained_pairs()) is not None]
+    starts = starting_arrays(steps, start)
 
     people = (
         np.unique(names, return_inverse=True)[1] if len(set(names)) > 1 else np.arange(len(stream))
     )
-    recipe = [config.as_table(), stream.digest, names, repr(key), start and fingerprint(start)]
+    recipe = [config, stream.digest, names, key, start]
     input_key, stages_key = jax.random.split(key)
     training = Training(
         stream.read,
@@ -95,8 +100,8 @@ def fit(
         supervisor=Recorder(recipe, log, checkpoint, resume=resume),
     )
     keeps_faces = bool(matchers) or any(isinstance(stage, ExemplarStage) for stage in steps)
-    kept = jnp.zeros((0, *stream.shape))
-    gallery = Gallery.of(stream.luma() if keeps_faces else kept, names, files)
+    kept = stream.luma() if keeps_faces else Examples(jnp.zeros((0, *stream.shape)))
+    gallery = Gallery.of(kept.faces, names, files, None if is_explained else kept.lows)
     arrays = _fit_stages(stages_key, steps, starts, training)
 
     has_learned = any(

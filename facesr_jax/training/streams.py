@@ -97,12 +97,10 @@ class Stream:
             rows = np.arange(start, min(start + _READ_AT_ONCE, len(self)))
             yield rows, self.read(rows)
 
-    def luma(self) -> jax.Array:
-        """Return all faces, in grey."""
-        faces = np.empty((len(self), *self.shape), jnp.result_type(float))
-        for rows, examples in self.pieces():
-            faces[rows] = examples.as_luma().faces
-        return jnp.asarray(faces)
+    def luma(self) -> Examples:
+        """Return all examples, in grey."""
+        pieces = [examples.as_luma() for _, examples in self.pieces()]
+        return jax.tree.map(lambda *parts: jnp.asarray(np.concatenate(parts)), *pieces)
 
     def is_explained(self) -> bool:
         """Return whether the inputs are simulated, or are M of their faces but for stated noise."""
@@ -110,8 +108,7 @@ class Stream:
             return True
         faces, lows, _ = self.read(np.unique(np.linspace(0, len(self) - 1, 32).astype(int)))
         power = float(jnp.mean(self._degradation.residual(faces, lows) ** 2)) * 255**2
-        # A blind operator's level also counts its unknown kernel, which is no noise.
-        noise = getattr(self._degradation, "noise", self._degradation.noise_level)
+        noise = getattr(self._degradation, "noise", 0)
         return power**0.5 < 1.2 * float(noise) + _MOST_UNEXPLAINED
 
     def _gather(

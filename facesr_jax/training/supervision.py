@@ -1,7 +1,7 @@
 """Log a training run, checkpoint it, and stop it cleanly when the system asks."""
 
 import hashlib
-import json
+import re
 import signal
 import threading
 import time
@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from facesr_jax.io.files import PathLike
@@ -35,7 +36,7 @@ class Recorder(Supervisor):
     """Watches every run of one `fit` or `tune`. Steps are counted through all of them.
 
     Args:
-        recipe: Everything that decides the result, as JSON.
+        recipe: Everything that decides the result, as a pytree.
         log: A file that gains a JSON line at each check.
         checkpoint: A file that keeps the state of each run. It is left for the caller to delete.
         resume: Whether to carry on from that file, if it exists.
@@ -47,7 +48,7 @@ class Recorder(Supervisor):
         if resume and checkpoint is None:
             raise ValueError("there is nothing to resume from; name the `checkpoint=`")
         self.wants_scores = log is not None
-        self._recipe = hashlib.sha256(json.dumps(recipe, default=repr).encode()).hexdigest()[:16]
+        self._recipe = _digest(recipe) if log or checkpoint else ""
         self._log, self._checkpoint = log, checkpoint
         self._runs = self._restored(Path(checkpoint)) if resume and checkpoint else []
         lines = read_json_lines(log) if resume and log else []
@@ -60,6 +61,8 @@ class Recorder(Supervisor):
         """Yield where a run is to begin, and until it ends take SIGTERM as a request to stop."""
         if self._run < len(self._runs):
             step, least_loss, leaves = self._runs[self._run]
+            if list(map(np.shape, leaves)) != list(map(np.shape, jax.tree.leaves(_arrays(start)))):
+                raise ValueError(f"{self._checkpoint} is from another optimiser; drop `resume=`")
             parameters, moments, best = jax.tree.unflatten(
                 jax.tree.structure(_arrays(start)), leaves
             )
@@ -114,3 +117,14 @@ class Recorder(Supervisor):
 
 def _arrays(standing: Standing) -> tuple[Any, Any, Any]:
     return standing.descent.parameters, standing.descent.moments, standing.best
+
+
+def _digest(recipe: Any) -> str:
+    leaves, structure = jax.tree.flatten(recipe)
+    digest = hashlib.sha256()
+    for item in (structure, *leaves):
+        if isinstance(item, jax.Array) and not jnp.issubdtype(item.dtype, jax.dtypes.prng_key):
+            digest.update(np.asarray(item).tobytes())
+        else:  # Where an object lies in memory differs between two runs of one program.
+            digest.update(re.sub(" at 0x[0-9a-fA-F]+", "", ascii(item)).encode())
+    return digest.hexdigest()[:16]

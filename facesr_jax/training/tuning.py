@@ -14,7 +14,6 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from facesr_jax.checks import as_labels
 from facesr_jax.io.files import PathLike
-from facesr_jax.io.models import fingerprint
 from facesr_jax.kernels import faces_at_once, map_chunks
 from facesr_jax.model import Model
 from facesr_jax.pipeline import run_stages
@@ -99,16 +98,7 @@ def tune(
     split_key, step_key = jax.random.split(key)
     split = _split(split_key, names, owners, model.learned_from, validation)
 
-    recipe = [
-        fingerprint(model),
-        stream.digest,
-        names,
-        repr(key),
-        knobs,
-        steps,
-        batch_size,
-        validation,
-    ]
+    recipe = [model, stream.digest, names, key, knobs, steps, batch_size, validation, loss]
     optimiser = optimiser or optax.adam(optax.cosine_decay_schedule(0.05, steps), b2=0.99)
     leaves = jax.tree.leaves(model)
     offsets = _trainer(step_key, model, knobs, owners, loss, optimiser).run(

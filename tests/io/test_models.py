@@ -98,7 +98,7 @@ class Mixed(fs.Stage):
 
     def fit(self, key, training):
         offsets = [jnp.full((), 0.1, jnp.bfloat16), np.arange(3, dtype=np.int32)]
-        return {"a.b": offsets, "a": {"b": (key, None, 0.5)}}
+        return {"a.b": offsets, "a": {"b": (key, None, 0.5), "count": len(training)}}
 
     def apply(self, arrays, degradation, low, estimate):
         return estimate + arrays["a.b"][0] * arrays["a.b"][1][2], {}

@@ -160,3 +160,20 @@ def test_told_its_own_operator_a_model_gives_its_usual_result():
 def test_a_wrong_operator_is_named(operator, message):
     with pytest.raises(ValueError, match=message):
         fs.hallucinate(model("bicubic"), probes()[1], degradation=operator)
+
+
+@fs.pytree
+class Reordered(fs.Operator):
+    order: jax.Array
+    scale: "int" = fs.fixed(4)
+
+    def __call__(self, high):
+        return AREA(high)[..., self.order]
+
+
+def test_an_operators_arrays_keep_their_type():
+    operator, truth = Reordered(np.array([1, 0, 2, 3, 4, 6, 5])), probes()[0]
+    told = fs.hallucinate(model("backprojection"), operator(truth), degradation=operator)
+    np.testing.assert_allclose(AREA(told), AREA(truth), atol=0.01)
+    with pytest.raises(ValueError, match="whole number"):
+        fs.fit(KEY, [], truth, degradation=Reordered(np.arange(7), 2.5))

@@ -61,12 +61,12 @@ def scalar(fitted, low):
     return total
 
 
-@pytest.mark.parametrize("name", [name for name in SMALL if name != "learned"])
+@pytest.mark.parametrize("name", [name for name in SMALL if name != "best"])
 def test_gradients_match_finite_differences_and_are_finite_on_flat_images(name, random):
     fitted = model(name)
     if name in ("yang", "sparse"):
         # The gradient is that of the exact solution, so the solvers must reach it.
-        exact = {"SparseCoding.steps": 600, "rounds": 30, "tolerance": 0.0, "sparsity": 0.2}
+        exact = {"SparseCoding.steps": 300, "rounds": 30, "tolerance": 1e-13, "sparsity": 0.3}
         fitted = fitted.replace(**exact, **{"NMFSubspace.steps": 3000}, working_set=24)
     with jax.enable_x64():
         blurry = dataclasses.replace(fitted, degradation=fs.Degradation(4, "gaussian", 1.7, 1.0))

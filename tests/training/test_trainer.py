@@ -205,3 +205,47 @@ def test_another_librarys_network_fits_tunes_and_saves(kind, tmp_path):
     before, after, again = (fs.hallucinate(x, low) for x in (fitted, tuned, loaded))
     assert psnr(after, truth).mean() > psnr(before, truth).mean() + 1
     np.testing.assert_array_equal(again, after)
+
+
+def test_with_unexplained_pairs_nothing_falls_back_on_the_operator(tmp_path):
+    (images, labels), (truth, low, _) = faces(people=4), probes(people=4)
+    steps = [
+        fs.PatchMRF(radius=1, candidates=2),
+        fs.Projection(),
+        fs.PatchVoting(radius=1, sizes=1),
+    ]
+    pairs = {"low": 1 - BICUBIC(images), "degradation": fs.Degradation(4, "gaussian")}
+    fs.save(fs.fit(KEY, steps, images, labels=labels, **pairs), tmp_path / "m")
+    fitted = fs.remove(fs.load(tmp_path / "m"), labels[-1]).replace(blur=2.0)
+    assert psnr(fs.hallucinate(fitted, 1 - low), truth).mean() > psnr(1 - truth, truth).mean() + 4
+    assert fs.recognize(fitted, 1 - low[:3]).scores.argmax(axis=1).tolist() == [0, 1, 2]
+    with pytest.raises(ValueError, match="real inputs"):
+        fs.enroll(fitted, images[:1], ["ann"])
+
+
+@fs.pytree
+class Centred(fs.Stage):
+    def fit(self, key, training):
+        mean = training.faces.mean()
+        return eqx.nn.Lambda(lambda x: x - mean)
+
+    def apply(self, network, degradation, low, estimate):
+        return network(estimate), {}
+
+
+def test_a_network_with_a_value_hidden_in_a_closure_is_not_saved(tmp_path):
+    with pytest.raises(ValueError, match="not among its arrays"):
+        fs.save(fs.fit(KEY, [Centred()], faces()[0]), tmp_path / "m")
+
+
+@fs.pytree
+class TwoPhases(Offset):
+    def fit(self, key, training):
+        first = super().fit(key, training)
+        return training.train(key, self, {"offset": first["offset"] + 1}, steps=1)
+
+
+def test_only_a_first_phase_begins_from_the_start():
+    start = fs.fit(KEY, [TwoPhases()], faces()[0], degradation=BICUBIC)
+    again = fs.fit(KEY, [TwoPhases()], faces()[0], degradation=BICUBIC, start=start)
+    assert again.arrays[0]["offset"].mean() > 1.8

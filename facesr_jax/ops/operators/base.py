@@ -36,6 +36,11 @@ class Operator:
 
     def check(self) -> None:
         """Raise ValueError if the settings do not go together."""
+        if not isinstance(self.scale, int):
+            name = type(self).__name__
+            raise ValueError(
+                f"{name}.scale must not be traced; declare it as `scale: int = fs.fixed(4)`"
+            )
 
     @property
     def noise_level(self) -> Any:

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import ArrayLike, Float
 
 from facesr_jax.ops.operators.base import High, Low, Operator, as_floats
-from facesr_jax.settings import fixed, pytree, traced
+from facesr_jax.settings import fixed, floats, pytree, traced
 
 
 @pytree
@@ -20,7 +20,7 @@ class Convolution(Operator):
         noise: Standard deviation of the input's noise, on the 0-255 scale.
     """
 
-    kernel: Float[ArrayLike, "rows columns"]
+    kernel: Float[ArrayLike, "rows columns"] = floats()
     scale: int = fixed(4, most=8)
     noise: float = traced(0.0, most=255)
 

@@ -8,7 +8,7 @@ from facesr_jax.ops.operators.base import High, Low, Operator, as_floats
 from facesr_jax.ops.operators.wrapper import Wrapper
 from facesr_jax.ops.resizing import resize
 from facesr_jax.ops.warping import move
-from facesr_jax.settings import pytree
+from facesr_jax.settings import floats, pytree
 
 
 @pytree
@@ -22,7 +22,7 @@ class Frames(Wrapper):
     """
 
     operator: Operator
-    motion: Float[ArrayLike, "frames 2"] | Float[ArrayLike, "frames H W 2"]
+    motion: Float[ArrayLike, "frames 2"] | Float[ArrayLike, "frames H W 2"] = floats()
 
     def check(self) -> None:
         """Refuse motion of another shape."""

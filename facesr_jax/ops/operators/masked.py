@@ -6,7 +6,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, Shaped
 from facesr_jax.ops.filters import gaussian_blur
 from facesr_jax.ops.operators.base import High, Low, Operator
 from facesr_jax.ops.operators.wrapper import Wrapper
-from facesr_jax.settings import pytree
+from facesr_jax.settings import floats, pytree
 
 # A hole is filled from the nearest of these blurs that reaches pixels which were seen.
 _FILL_BLURS = ((0.6, 1.0), (2.0, 1e-2), (8.0, 1e-4))
@@ -18,11 +18,11 @@ class Masked(Wrapper):
 
     Attributes:
         operator: How the whole input would come about.
-        mask: True where a pixel was seen. What an input holds elsewhere is ignored.
+        mask: True where a pixel was seen. The other pixels of an input are ignored.
     """
 
     operator: Operator
-    mask: Shaped[ArrayLike, "h w"]
+    mask: Shaped[ArrayLike, "h w"] = floats()
 
     def __call__(self, high: High) -> Low:
         """Return M high, with no noise or rounding."""
@@ -61,4 +61,4 @@ class Masked(Wrapper):
                 f"the mask has the shape {mask.shape}, but an input is "
                 f"{low.shape[-2]}x{low.shape[-1]}; give it one entry for each input pixel"
             )
-        return low * (mask != 0)
+        return jnp.where(mask != 0, low, 0)

@@ -24,6 +24,11 @@ class Wrapper(Operator):
         return self.operator.scale
 
     @property
+    def noise(self) -> Any:
+        """The inner operator's."""
+        return getattr(self.operator, "noise", 0)
+
+    @property
     def noise_level(self) -> Any:
         """The inner operator's."""
         return self.operator.noise_level
