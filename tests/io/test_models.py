@@ -73,6 +73,19 @@ def test_a_file_of_format_1_opens_whole_and_gives_what_its_release_gave():
         )
 
 
+def test_a_file_of_format_2_gives_what_its_release_gave():
+    # It holds colour stages, a matcher and nested operators, fitted on blurred noise.
+    loaded = fs.load(path := ROOT / "tests/io/released/format2.npz")
+    assert (loaded.colour, loaded.recogniser.gallery.files[5]) == (True, "5.png")
+    with np.load(path.with_stem("format2_results")) as was:
+        np.testing.assert_allclose(
+            fs.hallucinate_colour(loaded, was["low"]), was["image"], atol=1e-3
+        )
+        np.testing.assert_allclose(
+            fs.recognize(loaded, was["low"]).scores, was["scores"], atol=1e-3
+        )
+
+
 def test_the_built_in_model_is_small_and_holds_no_face():
     assert models.BUILT_IN.stat().st_size < 5e6
     assert [type(stage) for stage in fs.builtin_model().stages] == [fs.LearnedPrior]
