@@ -10,7 +10,7 @@ from facesr_jax.io.types import SHIPPED, STEPS, Types
 from facesr_jax.kernels import prime_at_most
 from facesr_jax.model import Model
 from facesr_jax.recognition import Matcher
-from facesr_jax.recognition.calibration import margins
+from facesr_jax.recognition.calibration import measure_isolation
 from facesr_jax.stages import Voter
 
 _RENAMED_WEIGHTS = {"doubt": "error", "doubt_exit": "error_exit"}
@@ -50,7 +50,7 @@ def migrated(old: dict[str, Any], own: Types) -> dict[str, Any]:
         },
         "calibration": {
             "thresholds": {"array": "thresholds"},
-            "margins": [],
+            "isolation": [],
             "false_accepts": old["false_accepts"],
             "conflicts": [],
         },
@@ -61,12 +61,12 @@ def migrated(old: dict[str, Any], own: Types) -> dict[str, Any]:
     }
 
 
-def with_margins(model: Model) -> Model:
+def with_isolation(model: Model) -> Model:
     """Return the model with the part of its calibration that format 1 lacks."""
     old = model.recogniser
     if not np.isfinite(old.calibration.thresholds).all():
         return model
-    calibration = dataclasses.replace(old.calibration, margins=margins(model))
+    calibration = dataclasses.replace(old.calibration, isolation=measure_isolation(model))
     return dataclasses.replace(model, recogniser=dataclasses.replace(old, calibration=calibration))
 
 

@@ -69,7 +69,7 @@ def load(path: PathLike, *, stages: Sequence[type] = (), operators: Sequence[typ
                 "upgrade facesr_jax"
             )
         if header["format"] == 1:
-            model = format1.with_margins(_model(format1.migrated(header, own), entries, own))
+            model = format1.with_isolation(_model(format1.migrated(header, own), entries, own))
         else:
             model = _model(header, entries, own)
         # Tracing finds arrays that do not fit their settings now, not in the middle of a job.
@@ -137,7 +137,7 @@ def _contents(model: Model) -> tuple[dict[str, Any], Entries]:
         },
         "calibration": {
             "thresholds": encode(calibration.thresholds, "thresholds", entries),
-            "margins": encode(calibration.margins, "margins", entries),
+            "isolation": encode(calibration.isolation, "isolation", entries),
             "false_accepts": calibration.false_accepts,
             "conflicts": calibration.conflicts,
         },
@@ -169,14 +169,14 @@ def _model(header: Mapping[str, Any], entries: Entries, own: Types) -> Model:
     )
     calibration = Calibration(
         read(header["calibration"]["thresholds"]).reshape(2),
-        jnp.asarray(read(header["calibration"]["margins"])),
+        jnp.asarray(read(header["calibration"]["isolation"])),
         Calibration.naming_no_one(header["calibration"]["false_accepts"]).false_accepts,
         tuple((int(a), int(b)) for a, b in header["calibration"]["conflicts"]),
     )
     descriptions = tuple(read(node) for _, node in header["matchers"])
     if any(len(rows) != len(gallery) for rows in jax.tree.leaves(descriptions)):
         raise ValueError("a matcher's description does not have a row for each face")
-    if len(calibration.margins) not in (0, len(gallery.identities)):
+    if len(calibration.isolation) not in (0, len(gallery.identities)):
         raise ValueError("the calibration is for other people")
     recogniser = Recogniser(gallery, matchers, descriptions, calibration)
     mean_face, learned_from = read(header["mean_face"]), tuple(map(str, header["learned_from"]))

@@ -13,7 +13,7 @@ from facesr_jax.kernels import across_devices
 from facesr_jax.metrics import quantise
 from facesr_jax.model import Model
 from facesr_jax.recognition.gallery import Gallery
-from facesr_jax.recognition.likeness import isolation_margins, least_likeness
+from facesr_jax.recognition.likeness import isolation, least_likeness
 from facesr_jax.recognition.naming import Evidence, can_recognize, gather_evidence
 from facesr_jax.recognition.recogniser import Calibration
 
@@ -65,11 +65,11 @@ def why_uncalibrated(model: Model) -> str | None:
     return f"The model has no calibration, because {why}: it ranks candidates but names no one."
 
 
-def margins(model: Model) -> Array:
-    """Return what each person needs beyond the least likeness."""
+def measure_isolation(model: Model) -> Array:
+    """Return how unlike the rest of the gallery each person is."""
     gallery, operator = model.recogniser.gallery, model.degradation
     previews = operator.preview(gallery.inputs(operator))
-    return isolation_margins(previews, gallery.owners, len(model.identities))
+    return isolation(previews, gallery.owners, len(model.identities))
 
 
 def _from_strangers(model: Model, rate: float, conflicts: list[tuple[int, int]]) -> Calibration:
@@ -99,7 +99,7 @@ def _from_strangers(model: Model, rate: float, conflicts: list[tuple[int, int]])
     threshold = best[min(math.ceil((len(best) + 1) * (1 - aim)), len(best)) - 1]
     gate = max(np.quantile(found.resemblance[is_stranger], 0.05), _LEAST_RESEMBLANCE)
     return Calibration(
-        jnp.array([threshold, gate], float), margins(model), float(rate), tuple(conflicts)
+        jnp.array([threshold, gate], float), measure_isolation(model), float(rate), tuple(conflicts)
     )
 
 

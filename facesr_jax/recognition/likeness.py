@@ -25,8 +25,9 @@ _WINDOWS = Grid(patch=1, stride=3, margin=8, spacing=2)
 _RADIUS = 4
 # The standard deviation of `likeness` between strangers.
 _SPREAD = 0.15
-# How far below the median a mean resemblance can lie among people from one camera.
-_USUAL_ISOLATION = 0.09
+# Among people from one camera, a mean resemblance lies this far below the median at most, and the
+# right person gets about this many times the votes of the next.
+_USUAL_ISOLATION, _USUAL_LEAD = 0.06, 6
 _MOST_RIVALS = 200
 
 
@@ -86,14 +87,24 @@ def least_likeness(rows: int, false_accepts: float) -> float:
 
 
 @partial(jax.jit, static_argnums=2)
-def isolation_margins(gallery: Previews, owners: Array, people: int) -> Float[Array, " people"]:
-    """Return how much more likeness each person needs for resembling the others unusually little.
-
-    Such a person was photographed elsewhere, and has no rival for the votes of strangers there.
-    """
+def isolation(gallery: Previews, owners: Array, people: int) -> Float[Array, " people"]:
+    """Return how much less each person resembles the others than the median person does."""
     step = -(-len(gallery) // _MOST_RIVALS)
     is_rival = owners[:, None] != owners[::step]
     alike = map_pieces(lambda x: resemblances(x, gallery[::step]), gallery, 18 * gallery[0].size)
     each = jnp.sum(alike * is_rival, axis=1) / jnp.maximum(is_rival.sum(axis=1), 1)
     means = jax.ops.segment_sum(each, owners, people) / jnp.bincount(owners, length=people)
-    return jnp.clip(5 * (jnp.median(means) - means - _USUAL_ISOLATION), 0, 3 * _SPREAD)
+    return jnp.median(means) - means
+
+
+def extra_likeness(
+    scores: Float[Array, "*batch people"], isolated: Float[Array, " people"]
+) -> Array:
+    """Return what the best person needs beyond `least_likeness`, for want of a telling vote.
+
+    An isolated person was photographed elsewhere, and has no rival for the votes of strangers
+    there. A large lead over the next person makes up for that, and a small one adds to it.
+    """
+    best, people = jax.lax.top_k(scores, 2)
+    lead = jnp.log((best[..., 0] + 1e-9) / (best[..., 1] + 1e-9) / _USUAL_LEAD)
+    return jnp.clip(3 * (isolated[people[..., 0]] - _USUAL_ISOLATION) - 0.3 * lead, 0, 3 * _SPREAD)

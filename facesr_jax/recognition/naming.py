@@ -16,7 +16,7 @@ from facesr_jax.ops.linear import separable
 from facesr_jax.ops.operators import Operator
 from facesr_jax.ops.resizing import resize_matrix
 from facesr_jax.pipeline import as_own_input, checked_call, over_faces
-from facesr_jax.recognition.likeness import least_likeness, likeness, resemblances
+from facesr_jax.recognition.likeness import extra_likeness, least_likeness, likeness, resemblances
 from facesr_jax.recognition.matcher import Probes
 from facesr_jax.settings import fixed, pytree
 from facesr_jax.stages.base import Hidden, Low
@@ -176,7 +176,9 @@ def _votes(probes: Probes) -> Float[Array, "batch R C people"]:
 def _recognize(model: Model, low: Array, told: Operator | None) -> Recognition:
     found, calibration = gather_evidence(model, low, told=told), model.recogniser.calibration
     rows = min(low.shape[-2], (model.input_shape or low.shape)[-2])
-    margin = calibration.margins[found.scores.argmax(axis=-1)] if len(calibration.margins) else 0
+    margin = (
+        extra_likeness(found.scores, calibration.isolation) if len(calibration.isolation) else 0
+    )
     known = (
         (found.scores.max(axis=-1) > calibration.thresholds[0])
         & (found.resemblance > calibration.thresholds[1])

@@ -24,13 +24,13 @@ class Calibration:
 
     Attributes:
         thresholds: The least score and the least resemblance. Infinite ones name no one.
-        margins: What each person needs beyond the least likeness; empty if no one is named.
+        isolation: How unlike the others each person is; empty if no one is named.
         false_accepts: The share of strangers that may be named.
         conflicts: Pairs of gallery faces that seem to show one person under two names.
     """
 
     thresholds: Float[Array, " 2"]
-    margins: Float[Array, " people"]
+    isolation: Float[Array, " people"]
     false_accepts: float = fixed(0.05)
     conflicts: tuple[tuple[int, int], ...] = fixed(())
 
