@@ -191,7 +191,20 @@ def factorisation(faces: np.ndarray) -> None:
     report("NMF", timing, "scikit-learn", min(times), ratio <= 1, f"loss {ratio:.3f} of the goal")
 
 
-def multiply_adds(model: fs.Model) -> float:
+def rounds_needed(model: fs.Model, low: np.ndarray) -> float:
+    """Return the mean number of rounds after which a patch of `sparse` is solved."""
+    stage: Any = next(s for s in model.stages if isinstance(s, fs.SparseCoding))
+    needed = 1.0
+    for rounds in range(1, stage.rounds):
+        notes = fs.explain(model.replace(rounds=rounds), low).diagnostics[-2]
+        needed += (unsolved := float(np.mean(notes["violation"] > stage.tolerance)))
+        if unsolved < 0.01:
+            break
+    print(f"A patch of sparse needs {needed:.1f} rounds.")
+    return needed
+
+
+def multiply_adds(model: fs.Model, low: np.ndarray) -> float:
     """Count one face's arithmetic in a config's main stage, as docs/performance.md explains."""
     stage: Any = next(s for s in model.stages if hasattr(s, "grid"))
     grid = stage.grid(4)
@@ -200,7 +213,7 @@ def multiply_adds(model: fs.Model) -> float:
     if isinstance(stage, fs.SparseCoding):
         size = stage.working_set
         each_round = (stage.atoms + 2 * size) * kept + stage.steps * size**2
-        return nodes * (4 * width * kept + stage.rounds * each_round + size * pixels)
+        return nodes * (4 * width * kept + rounds_needed(model, low) * each_round + size * pixels)
     searched = width * kept + 2 * len(model.recogniser.gallery.faces) * (
         2 * stage.radius + 1
     ) ** 2 * (kept + 1)
@@ -229,7 +242,7 @@ def end_to_end(faces: np.ndarray, configs: list[str], spams_seconds: float | Non
         batch, one = (timed_jit(fs.hallucinate, model, x, repeats=5) for x in (low, low[0]))
         # Measured beside each config, since a shared machine's speed drifts.
         rate = 2048**3 / timed_jit(partial(jnp.matmul, precision="highest"), square, square).seconds
-        each, needed = batch.seconds / len(low), multiply_adds(model) / rate
+        each, needed = batch.seconds / len(low), multiply_adds(model, low[:2]) / rate
         print(
             f"| {config} | {1e3 * each:.2f} ms | {1 / each:.0f} | {1e3 * one.seconds:.1f} ms | "
             f"{batch.compiling:.1f} s | {2 * rate / 1e9:.0f} | {1e3 * needed:.2f} ms | "

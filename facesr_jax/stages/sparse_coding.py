@@ -66,13 +66,13 @@ class SparseCoding(Stage):
     contrast_floor: float = fixed(0.01, least=1e-5, most=10)
     stride: int = static(4, most=64)
     schedule: Literal["independent", "raster"] = static("independent")
-    working_set: int = static(20, most=512)
-    rounds: int = static(8, most=1000)
+    working_set: int = static(24, most=512)
+    rounds: int = static(10, most=1000)
     parts: int = static(1, most=1000)
-    steps: int = static(30, most=100_000)
-    tolerance: float = static(1e-4, least=0, most=1)
-    sparsity: float = traced(0.3, least=1e-5)
-    ridge: float = 0.1
+    steps: int = static(40, most=100_000)
+    tolerance: float = static(3e-5, least=0, most=1)
+    sparsity: float = traced(0.25, least=1e-5)
+    ridge: float = 0.05
     agreement: float = 1.0
 
     takes_start = False
