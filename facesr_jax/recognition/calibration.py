@@ -59,7 +59,8 @@ def why_uncalibrated(model: Model) -> str | None:
     calibration = model.recogniser.calibration
     if not can_recognize(model) or np.isfinite(calibration.thresholds).all():
         return None
-    why = "its people seem to be one" if calibration.conflicts else "its settings changed"
+    is_one_person = calibration.conflicts and not len(calibration.isolation)
+    why = "its people seem to be one" if is_one_person else "its settings changed"
     if len(model.identities) < LEAST_PEOPLE:
         why = f"it has fewer than {LEAST_PEOPLE} people"
     return f"The model has no calibration, because {why}: it ranks candidates but names no one."

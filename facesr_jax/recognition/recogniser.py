@@ -24,7 +24,7 @@ class Calibration:
 
     Attributes:
         thresholds: The least score and the least resemblance. Infinite ones name no one.
-        isolation: How unlike the others each person is; empty if no one is named.
+        isolation: How unlike the others each person is; empty before any calibration.
         false_accepts: The share of strangers that may be named.
         conflicts: Pairs of gallery faces that seem to show one person under two names.
     """
@@ -93,9 +93,10 @@ class Recogniser:
             index + 1 for matcher, _ in self.voters(model) for index in matcher.stages_used(model)
         }
         if any(index in used or not 0 < index <= len(model.stages) for index, _ in changed):
-            recogniser = dataclasses.replace(
-                recogniser, calibration=Calibration.naming_no_one(rate)
-            )
+            # Only values change, so that code compiled for the model still serves.
+            unreachable = jnp.full_like(self.calibration.thresholds, jnp.inf)
+            calibration = dataclasses.replace(self.calibration, thresholds=unreachable)
+            recogniser = dataclasses.replace(recogniser, calibration=calibration)
         return dataclasses.replace(model, recogniser=recogniser)
 
 

@@ -99,11 +99,12 @@ def test_every_config_takes_frames_and_colour_from_any_operator(name):
 
 
 def test_every_stage_fits_and_saves_with_a_nested_operator(tmp_path):
-    operator, (images, labels), truth = OPERATORS["nested"], faces(people=4), probes()[0][:4]
+    operator = fs.Masked(fs.Frames(Vignette(), SHIFTS[::3]), MASK)
+    (images, labels), truth = faces(people=4), probes()[0][:4]
     steps = [
         fs.BackProjection(steps=5),
         fs.PatchMRF(radius=1, candidates=2),
-        fs.LearnedPrior(channels=8, blocks=1, effort=0.05),
+        fs.LearnedPrior(channels=8, blocks=1, effort=0.05, mirror=False),
         fs.NMFSubspace(rank=4, iterations=3, strength=0.2),
         fs.Projection(),
         fs.PatchVoting(radius=1, sizes=1),
