@@ -3,6 +3,7 @@
 from facesr_jax import io, metrics, ops, photo, solvers
 from facesr_jax.evaluation import Evaluation, evaluate
 from facesr_jax.io.configs import Config, load_config
+from facesr_jax.io.identity import identity_network
 from facesr_jax.io.models import builtin_model, load, save
 from facesr_jax.kernels import across_devices
 from facesr_jax.model import Model
@@ -17,9 +18,12 @@ from facesr_jax.ops.operators import (
 )
 from facesr_jax.pipeline import Explanation, explain, export, hallucinate, hallucinate_colour
 from facesr_jax.recognition import (
+    Embedder,
+    Embedding,
     Matcher,
     PatchVoting,
     Recognition,
+    WholeFace,
     calibrate,
     enroll,
     recognize,
@@ -40,7 +44,9 @@ from facesr_jax.stages import (
     Training,
     Voter,
 )
+from facesr_jax.tiles import hallucinate_crops
 from facesr_jax.training import fit, tune
+from facesr_jax.training.identity import empty_roster, identity_loss
 
 __all__ = [
     "BackProjection",
@@ -48,6 +54,8 @@ __all__ = [
     "Convolution",
     "Damage",
     "Degradation",
+    "Embedder",
+    "Embedding",
     "Evaluation",
     "ExemplarStage",
     "Explanation",
@@ -68,9 +76,11 @@ __all__ = [
     "Stage",
     "Training",
     "Voter",
+    "WholeFace",
     "across_devices",
     "builtin_model",
     "calibrate",
+    "empty_roster",
     "enroll",
     "evaluate",
     "explain",
@@ -79,6 +89,9 @@ __all__ = [
     "fixed",
     "hallucinate",
     "hallucinate_colour",
+    "hallucinate_crops",
+    "identity_loss",
+    "identity_network",
     "io",
     "load",
     "load_config",

@@ -31,6 +31,8 @@ class Model:
         shape: Height and width of an output, or None if the model takes inputs of any size.
         colour: Whether a stage has learned colour.
         learned_from: The named people whose faces shaped arrays other than exemplars.
+        uncertainty: The gain and the floor that turn the stages' own account of their error into
+            the error that was measured; None if it was not.
     """
 
     degradation: Operator
@@ -41,6 +43,7 @@ class Model:
     shape: tuple[int, int] | None = fixed(None)
     colour: bool = fixed(False)
     learned_from: tuple[str, ...] = fixed(())
+    uncertainty: Float[Array, " 2"] | None = None
 
     @property
     def input_shape(self) -> tuple[int, ...] | None:
@@ -51,6 +54,11 @@ class Model:
     def identities(self) -> tuple[str, ...]:
         """The people's names, in the order of `recognize`'s scores."""
         return self.recogniser.gallery.identities
+
+    @property
+    def is_roster(self) -> bool:
+        """Whether it takes inputs of any size, and keeps its gallery as vectors alone."""
+        return self.shape is None and bool(self.recogniser.matchers)
 
     @property
     def parts(self) -> tuple[Any, ...]:

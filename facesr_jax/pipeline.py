@@ -162,6 +162,24 @@ def as_own_input(model: Model, told: Operator, low: Low) -> Low:
     return model.degradation(told.project(told.enlarge(low), low))
 
 
+def raw_spread(images: Sequence[High], notes: Sequence[Diagnostics], scale: int) -> High:
+    """Return the last stage's account of its error, or else the detail that was added."""
+    if spreads := [note["spread"] for note in notes if "spread" in note]:
+        return spreads[-1]
+    added = images[-1] - images[0]
+    added = luma_of_planes(added) if added.ndim == 4 else added
+    return jnp.sqrt(gaussian_blur(added**2, scale / 2) + 1e-12)
+
+
+def calibrated(model: Model, spread: High) -> High:
+    """Return the expected error that a raw spread stands for."""
+    return (
+        spread
+        if model.uncertainty is None
+        else model.uncertainty[0] * spread + model.uncertainty[1]
+    )
+
+
 def over_faces(
     function: Callable[[Model, Low, Hidden], Any],
     model: Model,
@@ -202,11 +220,7 @@ def explained(model: Model, low: Array, told: Operator | None, colour: bool) -> 
     def batch(model: Model, low: Low, hidden: Hidden) -> Explanation:
         operator = told or model.degradation
         images, notes = run(model, low, hidden, told=told, colour=colour)
-        spreads = [note["spread"] for note in notes if "spread" in note]
-        # Without a stage's own account, the detail that was added shows where it was guessed.
-        added = images[-1] - images[0]
-        added = gaussian_blur((luma_of_planes(added) if colour else added) ** 2, operator.scale / 2)
-        uncertainty = spreads[-1] if spreads else jnp.sqrt(added + 1e-12)
+        uncertainty = calibrated(model, raw_spread(images, notes, operator.scale))
         residual = operator.residual(images[-1], low)
         if colour:
             *images, residual = (jnp.moveaxis(x, 1, -1) for x in (*images, residual))

@@ -63,6 +63,17 @@ def pytree(cls: type[T]) -> type[T]:
     return made
 
 
+@pytree
+class Function:
+    """A plain function where a part is expected. It compiles into the program."""
+
+    call: Any = fixed(None)
+
+    def __call__(self, *arguments: Any) -> Any:
+        """Return what the function does."""
+        return self.call(*arguments)
+
+
 def is_part(value: Any) -> bool:
     """Return whether a value's own class was declared under `@pytree`."""
     return getattr(value, "_declared_as_pytree", None) is type(value)
@@ -177,6 +188,8 @@ def _checked(owner: Any, name: str) -> Any:
     kind = setting_kinds(owner)[name]
     if kind == "part":
         return with_settings(value)
+    if kind == "array" and callable(value):
+        return Function(value)
     if kind == "array":
         return None if value is None else _checked_array(label, value, "floats" in field.metadata)
     is_traced = kind == "traced"

@@ -7,8 +7,8 @@ import numpy as np
 
 import facesr_jax as fs
 from facesr_jax.io import Faces, load_faces
-from facesr_jax.io.picture import resample
 from facesr_jax.metrics import quantise
+from facesr_jax.ops.resizing import resample
 
 YALE_PROBES = (1, 3, 4, 7, 9, 10, 11)
 """The photographs that have no twin among the other ten."""

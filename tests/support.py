@@ -18,7 +18,7 @@ ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the data folder ../shared is absent")
 
-_NETWORK = {"channels": 8, "blocks": 1, "effort": 0.1}
+_NETWORK = {"channels": 8, "blocks": 1, "coarse_blocks": 0, "effort": 0.1}
 _NMF = {"rank": 6, "iterations": 10}
 SMALL = {
     "bicubic": {},

@@ -20,7 +20,18 @@ LAYERS = [
         "io",
         "recognition",
     ),
-    *("pipeline", "model", "stages", "networks", "metrics", "checks", "ops", "solvers", "kernels"),
+    *(
+        "tiles",
+        "pipeline",
+        "model",
+        "stages",
+        "networks",
+        "metrics",
+        "checks",
+        "ops",
+        "solvers",
+        "kernels",
+    ),
     "settings",
 ]
 MODULES = {

@@ -8,6 +8,7 @@ import typer
 from facesr_jax.cli import (
     degrade,
     demo,
+    enroll,
     evaluate,
     hallucinate,
     models,
@@ -35,7 +36,7 @@ for command in (
     evaluate.evaluate,
     degrade.degrade,
     training.tune,
-    models.enroll,
+    enroll.enroll,
     models.info,
     models.export,
 ):

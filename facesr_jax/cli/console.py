@@ -20,6 +20,7 @@ _FLAGS = {
         "labels",
         "scale",
         "detector",
+        "confidence",
         "eyes_file",
         "force",
         "resume",
@@ -96,6 +97,9 @@ def progress_bars() -> Iterator[Progress]:
     def report(name: str, done: int, total: int) -> None:
         if name not in tasks:
             tasks[name] = bars.add_task(name, total=total)
+        if done < bars.tasks[tasks[name]].completed or bars.tasks[tasks[name]].finished:
+            bars.reset(tasks[name])  # The same task has begun again, on the next file.
+            logged.pop(name, None)
         bars.update(tasks[name], completed=done, total=total)
         task = bars.tasks[tasks[name]]
         # A log file gets a line now and then in place of a bar.

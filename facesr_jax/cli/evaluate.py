@@ -25,13 +25,20 @@ from facesr_jax.jobs.outputs import protect
 from facesr_jax.kernels import replicate
 from facesr_jax.ops.patches import crop_to_multiple
 from facesr_jax.recognition.naming import can_recognize
+from facesr_jax.training.identity import identity_loss
 
 _SHEET_ROWS = 6
+_COLUMNS = (
+    ("psnr", "PSNR (dB)", 2),
+    ("ssim", "SSIM", 4),
+    ("rmse", "RMSE", 2),
+    ("identity", "Identity distance", 3),
+)
 
 
 def evaluate(
     faces: o.FacesFolder,
-    model_file: o.ModelFile,
+    model_file: o.OptionalModel = None,
     as_json: o.Json = False,
     report: Annotated[
         Path | None, Option(metavar="DIR", help="Write a sheet, per-image scores and the protocol.")
@@ -45,6 +52,9 @@ def evaluate(
         ),
     ] = None,
     border: Annotated[int, Option(min=0, help="Pixels left out on every side.")] = 0,
+    identity: Annotated[
+        bool, Option("--identity", help="Also score the distance to the truth's identity vector.")
+    ] = False,
     labels: o.Labels = "auto",
     size: o.Size = None,
     seed: o.Seed = 0,
@@ -65,16 +75,18 @@ def evaluate(
     sources = [source for source in list_inputs([faces], None, report) if is_image(source, say)]
     if not sources:
         raise ValueError(f"{faces} holds no images; name a folder that does")
-    recognises = can_recognize(model)
+    recognises = can_recognize(model) and not model.is_roster
     people = label_sources(sources, labels, known=model.identities) if recognises else None
     person = dict(zip(sources, people or [""] * len(sources), strict=True))
     inputs = InputFolder(low, outside=report) if low else None
     outputs = [report / name for name in REPORT_FILES] if report else []
     originals = [source.path for source in sources + (inputs.sources if inputs else [])]
-    protect(outputs, [*originals, model_file], replace=force)
+    protect(outputs, [*originals, *filter(None, [model_file])], replace=force)
     run = Run("Evaluating", sources, hosts, failures, as_json)
     run.protect_failures_file(model_file, outputs=[outputs])
     crops: set[str] = set()
+    options: dict[str, Any] = scoring._asdict()
+    options["metrics"] = {"identity": identity_loss().distance} if identity else None
 
     def pixels(picture: Picture) -> np.ndarray:
         return stacked([picture.shown], colour=True)[0] if colour else picture.grey
@@ -110,7 +122,7 @@ def evaluate(
                     simulate_each(model.degradation, jax.random.key(seed), truth, seeds)
                 )
             names = [person[source] for source in members] if people else None
-            scored = evaluation.evaluate(model, truth, labels=names, low=given, **scoring._asdict())
+            scored = evaluation.evaluate(model, truth, labels=names, low=given, **options)
             parts.append(Evaluation({n: x[: len(batch)] for n, x in scored.columns.items()}))
             numbers += [order[source] for source, _ in batch]
             shown = shown or (truth[: len(batch)][:_SHEET_ROWS], given[: len(batch)][:_SHEET_ROWS])
@@ -149,15 +161,16 @@ def _combined(
 
 def _print_summary(summary: dict[str, Any]) -> None:
     """Print the model beside the baselines, for pictures and then for recognition."""
+    shown = [column for column in _COLUMNS if column[0] in summary]
     rows = [
-        [method, f"{means['psnr']:.2f}", f"{means['ssim']:.4f}", f"{means['rmse']:.2f}"]
+        [method, *(f"{means[name]:.{digits}f}" for name, _, digits in shown)]
         for method, means in (summary["baselines"] | {"model": summary}).items()
     ]
 
     def percent(share: float | None) -> str:
         return "-" if share is None else f"{share:.1%}"
 
-    print_table([f"Method ({summary['images']} images)", "PSNR (dB)", "SSIM", "RMSE"], rows)
+    print_table([f"Method ({summary['images']} images)", *(title for _, title, _ in shown)], rows)
     if found := summary.get("recognition"):
         print()
         print_table(

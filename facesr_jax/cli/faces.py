@@ -63,9 +63,14 @@ def grouping_text(faces: Found) -> str:
     read = f"Read {len(faces.images)} faces of {size_text(shape)}"
     if faces.labels is None:
         return f"{read}, with no labels."
-    counts = Counter(faces.labels)
+    return f"{read}, with {identities_text(faces.labels)}"
+
+
+def identities_text(labels: Sequence[str]) -> str:
+    """Return who has how many faces."""
+    counts = Counter(labels)
     listed = ", ".join(f"{name} ({count})" for name, count in counts.most_common(20))
-    return f"{read}, with {len(counts)} identities: {listed}{', ...' if len(counts) > 20 else ''}"
+    return f"{len(counts)} identities: {listed}{', ...' if len(counts) > 20 else ''}"
 
 
 def is_in_place(out: Path, model_file: Path) -> bool:

@@ -1,10 +1,10 @@
 """The `hallucinate` command."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import jax
 import numpy as np
@@ -22,13 +22,16 @@ from facesr_jax.io.models import fingerprint
 from facesr_jax.io.picture import Picture
 from facesr_jax.jobs.outputs import plan_outputs, protect
 from facesr_jax.jobs.resume import Resumption
+from facesr_jax.jobs.stream import Job
 from facesr_jax.kernels import across_devices, replicate
 from facesr_jax.model import Model
 from facesr_jax.ops.colour import LUMA_WEIGHTS
+from facesr_jax.tiles import sharpened_crops
 
 # An expected error of 32 grey levels is drawn as white.
 _UNCERTAINTY_GAIN = 8
 _UNCERTAINTY_ENDING = ".uncertainty.png"
+_CROPS = 100
 
 
 def hallucinate(
@@ -71,7 +74,7 @@ def hallucinate(
         picture = read_input(source, model)
         return None if picture is None else (picture, stamp)
 
-    def write(paths: list[Path], picture: Picture, stamp: str, images: list[np.ndarray]) -> None:
+    def write(paths: list[Path], picture: Picture, stamp: str, images: Sequence[Any]) -> None:
         sharp = _with_result(picture, images[0])
         if remove_old_map:
             remove_old_map(paths[0])
@@ -80,20 +83,18 @@ def hallucinate(
             guessed = Picture(_UNCERTAINTY_GAIN * images[1], dpi=sharp.dpi)
             write_picture(paths[1], guessed, origin=stamp)
 
-    size = batch_size if batch_size and model.shape else default_batch_size(model)
-    with run.job(size) as job:
+    with run.job(batch_size or (default_batch_size(model) if model.shape else _CROPS)) as job:
         for batch in job.batches(read):
             pixels = [x.shown if model.colour else x.grey for _, (x, _) in batch]
-            low = stacked(job.padded(pixels), colour=model.colour)
+            waiting = dict(enumerate(batch))
             try:
-                results = across_devices(_with_uncertainty if uncertainty else _plain, model, low)
+                for row, images in _results(model, pixels, job, with_uncertainty=uncertainty):
+                    source, item = waiting.pop(row)
+                    job.write(source, partial(write, targets[source], *item, images))
             except ValueError as error:
-                for source, _ in batch:
+                for source, _ in waiting.values():
                     job.fail(source, error)
-                continue
-            for row, (source, item) in enumerate(batch):
-                job.write(source, partial(write, targets[source], *item, [r[row] for r in results]))
-            written += len(batch)
+            written += len(batch) - len(waiting)
     if not run.failures and (written or skipped):
         say(
             f"Wrote {written} to {out}." + (f" {len(skipped)} were done already." if resume else "")
@@ -119,6 +120,18 @@ def _map_remover(targets: dict[Source, list[Path]]) -> Callable[[Path], None]:
             old.unlink()
 
     return remove
+
+
+def _results(
+    model: Model, pixels: list[np.ndarray], job: Job, *, with_uncertainty: bool
+) -> Iterator[tuple[int, Sequence[np.ndarray]]]:
+    """Yield each input's place in its batch, with its result and perhaps its uncertainty."""
+    if model.shape is None:
+        yield from sharpened_crops(model, pixels)
+        return
+    low = stacked(job.padded(pixels), colour=model.colour)
+    results = across_devices(_with_uncertainty if with_uncertainty else _plain, model, low)
+    yield from enumerate(list(zip(*results, strict=True))[: len(pixels)])
 
 
 def _plain(model: Model, low: jax.Array) -> list[jax.Array]:

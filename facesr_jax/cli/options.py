@@ -44,6 +44,7 @@ Detector = Annotated[
     Path | None, Option(metavar="FILE", help="YuNet's .onnx file; by default it is downloaded.")
 ]
 
+Confidence = Annotated[float, Option(help="The least score of a face, between 0 and 1.")]
 Align = Annotated[bool, Option("--align", help="Find and align the face in each photograph.")]
 EyesFile = Annotated[
     Path | None,

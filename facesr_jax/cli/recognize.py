@@ -1,26 +1,33 @@
 """The `recognize` command."""
 
+import functools
 import json
+import operator
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 from typer import Context, Option
 
-from facesr_jax import recognition
+from facesr_jax import photo, recognition
 from facesr_jax.cli import options as o
 from facesr_jax.cli.console import printable, say
 from facesr_jax.cli.plugins import load_model, plugin_types
 from facesr_jax.cli.streaming import Run, default_batch_size, join_hosts, list_inputs, read_input
 from facesr_jax.io.folders import Source
 from facesr_jax.io.models import fingerprint
+from facesr_jax.io.picture import Picture
 from facesr_jax.jobs.outputs import check_apart, plan_outputs, protect, sole_writer
 from facesr_jax.jobs.resume import Journal, Resumption
+from facesr_jax.jobs.stream import Job
 from facesr_jax.kernels import across_devices, replicate
 from facesr_jax.model import Model
+from facesr_jax.photo.detection import CONFIDENCE
 from facesr_jax.recognition.calibration import why_uncalibrated
 from facesr_jax.recognition.likeness import resemblances
 from facesr_jax.recognition.naming import check_can_recognize
+
+Record = dict[str, Any]
 
 
 def recognize(
@@ -35,6 +42,11 @@ def recognize(
     report: Annotated[
         Path | None, Option(metavar="DIR", help="Draw the evidence for each input here.")
     ] = None,
+    align: Annotated[
+        bool, Option("--align", help="Find the faces in photographs. A roster always does.")
+    ] = False,
+    detector: o.Detector = None,
+    confidence: o.Confidence = CONFIDENCE,
     plugins: o.Plugins = None,
     force: o.Force = False,
     resume: o.Resume = False,
@@ -46,12 +58,14 @@ def recognize(
     processes: o.Processes = None,
     process_id: o.ProcessId = None,
 ) -> None:
-    """Say who is in each tiny face crop, or that the person is unknown."""
+    """Say who is in each photograph or tiny face crop, or that the person is unknown."""
     if resume and out is None:
         raise ValueError("--resume needs the results to be kept; add --out FILE")
     hosts = join_hosts(distributed, coordinator, processes, process_id)
     model = load_model(model_file, plugin_types(plugins))
     check_can_recognize(model)
+    aligns = align or detector or model.is_roster
+    finder = photo.Detector(detector, confidence=confidence) if aligns else None
     sources = list_inputs(inputs, files_from, report)
     sheets = plan_outputs(sources, report) if report else {}
     own = [path for source in hosts.share(sources) for path in sheets.get(source, [])]
@@ -68,50 +82,83 @@ def recognize(
 
     journal = Journal(out, hosts.index) if out else None
     earlier = journal.earlier() if journal and resume else {}
-    resumption = Resumption(f"{fingerprint(model)} {top}", resume, force)
+    resumption = Resumption(
+        f"{fingerprint(model)} {top}" + f" {confidence}" * bool(finder), resume, force
+    )
     model, done = replicate(model), 0
-    kept: list[dict[str, Any]] = []
+    kept: dict[str, list[Record]] = {}
 
-    def read(source: Source) -> tuple[np.ndarray, str] | None:
+    def read(source: Source) -> tuple[Picture, str] | None:
         # A sheet is drawn with its source's line, and so has that line's origin.
-        was = earlier.get(str(source.path), {}).get("origin")
+        was = earlier.get(str(source.path), [{}])[0].get("origin")
         stamp = resumption.pending(source, dict.fromkeys(sheets.get(source, []), was), was)
         if stamp is None:
             return None
-        picture = read_input(source, model)
-        return None if picture is None else (picture.grey, stamp)
+        picture = source.read(say) if finder else read_input(source, model)
+        return None if picture is None else (picture, stamp)
 
-    with run.job(batch_size or default_batch_size(model)) as job:
+    with run.job(1 if finder else batch_size or default_batch_size(model)) as job:
         for batch in job.batches(read):
-            low = job.stack([grey for _, (grey, _) in batch])
-            found = across_devices(recognition.recognize, model, low)
-            records = [
-                _record(source, identity, scores, model, top)
-                for (source, _), identity, scores in zip(
-                    batch, found.identity, found.scores, strict=False
-                )
-            ]
-            if journal:
-                records = [
-                    r | {"origin": item[1]} for r, (_, item) in zip(records, batch, strict=True)
-                ]
-                journal.add(records)
-                kept += records
+            pictures = {source: picture for source, (picture, _) in batch}
+            if finder:
+                found = [_in_photograph(model, finder, *x, top, sheets) for x in pictures.items()]
             else:
-                print("\n".join(map(json.dumps if as_json else _line, records)), flush=True)
-            if report:
-                _draw(model, low, records, [sheets[source][0] for source, _ in batch])
+                found = _in_crops(model, job, pictures, top, sheets)
+            for lines, (source, (_, stamp)) in zip(found, batch, strict=True):
+                if journal:
+                    kept[str(source.path)] = [line | {"origin": stamp} for line in lines]
+                    journal.add(kept[str(source.path)])
+                else:
+                    print("\n".join(map(json.dumps if as_json else _line, lines)), flush=True)
             done += len(batch)
     if journal:
         # Results for files that this run was not asked about are kept too.
-        results = earlier | {r["file"]: r for part in hosts.gather("results", kept) for r in part}
+        results = functools.reduce(operator.or_, hosts.gather("results", kept), earlier)
         for failure in run.failures:
             results.pop(failure["file"], None)
         if hosts.index == 0:
             place = {str(source.path): number for number, source in enumerate(sources)}
-            journal.finish(sorted(results.values(), key=lambda r: place.get(r["file"], -1)))
+            files = sorted(results, key=lambda file: place.get(file, -1))
+            journal.finish([line for file in files for line in results[file]])
             say(f"Recognised {done} into {out}; {len(resumption.done)} were done already.")
     run.finish(done + len(resumption.done))
+
+
+def _in_crops(
+    model: Model, job: Job, crops: dict[Source, Picture], top: int, sheets: dict[Source, list[Path]]
+) -> list[list[Record]]:
+    low = job.stack([picture.grey for picture in crops.values()])
+    found = across_devices(recognition.recognize, model, low)
+    verdicts = zip(crops, found.identity, found.scores, strict=False)
+    records = [_record(*verdict, model, top) for verdict in verdicts]
+    if sheets:
+        _draw(model, low, records, [sheets[source][0] for source in crops])
+    return [[record] for record in records]
+
+
+def _in_photograph(
+    model: Model,
+    detector: photo.Detector,
+    source: Source,
+    picture: Picture,
+    top: int,
+    sheets: dict[Source, list[Path]],
+) -> list[Record]:
+    seen = photo.recognize(model, picture, detector)
+    records: list[Record] = [
+        _record(source, identity, scores, model, top)
+        | {"box": face.box.round(1).tolist(), "face": number, "faces": len(seen)}
+        for number, (face, identity, scores) in enumerate(seen)
+    ]
+    if sheets:
+        from facesr_jax.evaluation import figures
+
+        boxes, names = ([record[key] for record in records] for key in ("box", "identity"))
+        figures.write_figure(
+            sheets[source][0], figures.named_photograph(picture.shown, boxes, names)
+        )
+    nobody = {"box": None, "face": None, "faces": 0, "note": "no face found"}
+    return records or [_record(source, None, np.zeros(0), model, top) | nobody]
 
 
 def _record(
@@ -124,7 +171,9 @@ def _record(
 
 def _line(record: dict[str, Any]) -> str:
     ranked = ", ".join(f"{c['identity']} {c['score']:.3f}" for c in record["candidates"])
-    return "\t".join(map(printable, (record["file"], record["identity"] or "(unknown)", ranked)))
+    verdict = record["identity"] or f"({record.get('note', 'unknown')})"
+    place = [",".join(f"{x:.0f}" for x in record["box"])] if record.get("box") else []
+    return "\t".join(map(printable, (record["file"], verdict, ranked, *place)))
 
 
 def _evidence(model: Model, low: Any) -> tuple[Any, Any]:

@@ -23,6 +23,7 @@ from facesr_jax.jobs.outputs import check_apart, check_output_folder, protect
 from facesr_jax.jobs.stream import Job
 from facesr_jax.kernels import faces_at_once
 from facesr_jax.model import Model
+from facesr_jax.stages.base import Progress, no_progress
 
 _MOST_CROP_PIXELS = 1024 * 1024
 
@@ -87,6 +88,7 @@ class Run:
     failures_file: Path | None = None
     as_json: bool = False
     failures: Sequence[dict[str, str]] = ()
+    report: Progress = no_progress
 
     def protect_failures_file(
         self, *inputs: Path | None, outputs: Iterable[Sequence[Path]] = ()
@@ -114,6 +116,7 @@ class Run:
                 own, batch_size, self._tell, lambda: report(self.task, next(done), len(own))
             ) as job,
         ):
+            self.report = report
             yield job
         failures = [
             _for_the_command(item)

@@ -18,10 +18,11 @@ from facesr_jax.io.faces import FaceFiles
 from facesr_jax.io.files import hidden_beside
 from facesr_jax.io.folders import InputFolder
 from facesr_jax.jobs.outputs import check_apart, protect, sole_writer
-from facesr_jax.recognition.recogniser import Calibration
+from facesr_jax.recognition.recogniser import check_rate
 from facesr_jax.training.fitting import DEFAULT_CONFIG
+from facesr_jax.training.identity import identity_loss
 from facesr_jax.training.supervision import Stopped
-from facesr_jax.training.tuning import DEFAULT_STEPS
+from facesr_jax.training.tuning import DEFAULT_STEPS, log_squared_error
 
 Start = Annotated[Path | None, Option(metavar="MODEL", help="Begin from this model's networks.")]
 Grey = Annotated[bool, Option("--grey", help="Learn from the faces' luma alone.")]
@@ -38,7 +39,7 @@ def fit(
         str,
         Option(
             metavar="NAME|FILE",
-            help="best, learned, local, mrf, sparse, huang, yang, "
+            help="best, learned, scratch, local, mrf, sparse, huang, yang, "
             "backprojection, bicubic or a TOML file.",
         ),
     ] = DEFAULT_CONFIG,
@@ -69,7 +70,7 @@ def fit(
     chosen = load_config(config, stages=types).replace(
         **given | o.parse_assignments(settings or [])
     )
-    Calibration.naming_no_one(false_accepts)
+    check_rate(false_accepts)
     if low and (align or eyes_file or detector or shape):
         raise ValueError(
             "--low pairs faces as they are; leave out --size and the options that align"
@@ -109,7 +110,11 @@ def tune(
         Option(metavar="NAME", help="A traced setting or array; by default all but exemplars."),
     ] = None,
     steps: Annotated[int, Option(help="Gradient steps.")] = DEFAULT_STEPS,
-    batch_size: Annotated[int, Option(max=4096, help="Faces in each step.")] = 4,
+    batch_size: Annotated[int, Option(max=4096, help="Faces in each step.")] = 8,
+    identity: Annotated[
+        float,
+        Option(metavar="WEIGHT", min=0, help="Also keep results near their truth's identity."),
+    ] = 0,
     labels: o.Labels = "auto",
     size: o.Size = None,
     low: o.LowFolder = None,
@@ -124,7 +129,7 @@ def tune(
     """Train a model's settings and arrays end to end."""
     if low and size:
         raise ValueError("--low pairs faces as they are; leave out --size")
-    types = plugin_types(plugins)
+    types, loss = plugin_types(plugins), identity_loss(identity) if identity else log_squared_error
     names = [name.strip() for text in train for name in text.split(",")] if train else None
     with sole_writer(out, say):
         model, begun = load_model(model_file, types), load_model(start, types) if start else None
@@ -143,6 +148,7 @@ def tune(
                 train=names,
                 steps=steps,
                 batch_size=batch_size,
+                loss=loss,
                 **options,
             )
             write_model(tuned, out)

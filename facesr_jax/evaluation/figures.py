@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
 
 from facesr_jax.io.files import PathLike, whole_file
 from facesr_jax.io.names import composed
@@ -90,6 +91,25 @@ def evidence_sheet(
     axes.set_xlabel("Share of votes")
     for place, name in enumerate(names):
         show_image(figure.add_subplot(grid[1, place]), faces[place], name)
+    return figure
+
+
+def named_photograph(
+    pixels: np.ndarray, boxes: Sequence[Sequence[float]], names: Sequence[str | None]
+) -> Figure:
+    """Return a photograph with a name, or the word unknown, under each box."""
+    height, width = pixels.shape[:2]
+    figure = Figure(figsize=np.maximum(12 * np.array([width, height]) / max(width, height), 1))
+    axes = figure.add_axes((0, 0, 1, 1))
+    shown = pixels[(slice(None, None, max(height, width) // 2000 + 1),) * 2].clip(0, 1)
+    axes.imshow(shown, cmap="gray", vmin=0, vmax=1, extent=(0, width, height, 0))
+    axes.set_axis_off()
+    for (left, top, wide, tall), name in zip(boxes, names, strict=True):
+        colour = _COLOURS[2] if name else _COLOURS[1]
+        axes.add_patch(Rectangle((left, top), wide, tall, fill=False, color=colour, linewidth=2))
+        place = np.clip([left, top + tall], 0, [width, 0.97 * height])
+        label = {"color": "white", "va": "top", "bbox": {"color": colour, "pad": 1}} | _PLAIN
+        axes.text(place[0], place[1], _printable(name or "unknown"), **label)
     return figure
 
 

@@ -62,7 +62,7 @@ def evaluate(
     Args:
         model: What to score.
         faces: The truth, grey or RGB.
-        labels: Each face's person, to score recognition too.
+        labels: Each face's person, to score recognition too, if the model keeps photographs.
         low: The inputs, grey or RGB as the faces are. By default the operator simulates them.
         key: Seeds that simulation.
         degradation: The inputs' operator, if not the model's own.
@@ -98,7 +98,7 @@ def evaluate(
             "give one for each, in colour if the faces are"
         )
     names, people = as_labels(labels, len(truth)), None
-    if names and can_recognize(model):
+    if names and can_recognize(model) and not model.is_roster:
         index = {name: person for person, name in enumerate(model.identities)}
         people = np.array([index.get(name, -1) for name in names])
 

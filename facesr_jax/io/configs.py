@@ -18,6 +18,8 @@ from facesr_jax.stages import Stage
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the configs inside the package; a checkout has them beside it.
 _FOLDER = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+# Larger arrays are weights, which no one reads or types.
+_MOST_LISTED = 2**20
 
 
 class Config(NamedTuple):
@@ -97,6 +99,8 @@ def _table(part: Any) -> dict[str, Any]:
     def plain(value: Any) -> Any:
         if is_part(value):
             return _table(value)
+        if isinstance(value, jax.Array) and value.size > _MOST_LISTED:
+            return {"shape": list(value.shape)}
         return value.tolist() if isinstance(value, jax.Array) else value
 
     return {"type": type(part).__name__} | {n: plain(x) for n, x in setting_values(part).items()}

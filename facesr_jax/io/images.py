@@ -1,15 +1,16 @@
-"""Read images as a viewer shows them, and write them as PNG."""
+"""Read images as a viewer shows them, and write them."""
 
 import io
 import logging
 import re
 import warnings
+from pathlib import Path
 from typing import BinaryIO
 
 from PIL import Image, JpegImagePlugin, PngImagePlugin
 
 from facesr_jax.io.files import PathLike, whole_file
-from facesr_jax.io.formats import common, heif, png, tiff
+from facesr_jax.io.formats import common, heif, lossy, png, tiff
 from facesr_jax.io.formats.samples import (
     MOST_PIXELS,
     Samples,
@@ -94,9 +95,15 @@ def _open(file: BinaryIO, head: bytes) -> Image.Image:
 
 
 def write_picture(path: PathLike, picture: Picture, *, origin: str | None = None) -> None:
-    """Write a PNG, clipped to [0, 1], with the profile, print size, capture date and `origin`."""
+    """Write a picture, clipped to [0, 1], with its profile, print size and capture date.
+
+    It is a JPEG or a WebP if its name says so, and otherwise a PNG, which keeps `origin` too.
+    """
     with whole_file(path) as file:
-        png.encode(picture, file, origin)
+        if (suffix := Path(path).suffix.lower()) in lossy.FORMATS:
+            lossy.encode(picture, file, suffix)
+        else:
+            png.encode(picture, file, origin)
 
 
 def read_origin(path: PathLike) -> str | None:

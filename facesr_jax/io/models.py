@@ -6,7 +6,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,8 @@ from facesr_jax.ops.operators import Operator
 from facesr_jax.pipeline import hallucinate
 from facesr_jax.recognition import Matcher
 from facesr_jax.recognition.gallery import Gallery
-from facesr_jax.recognition.recogniser import Calibration, Recogniser
+from facesr_jax.recognition.recogniser import Calibration, Recogniser, check_rate
+from facesr_jax.recognition.roster import WIDTHS
 from facesr_jax.settings import inner_parts
 from facesr_jax.stages import Stage, Training
 from facesr_jax.stages.arrays import Arrays, frozen
@@ -83,8 +84,14 @@ def load(path: PathLike, *, stages: Sequence[type] = (), operators: Sequence[typ
 
 
 def builtin_model() -> Model:
-    """Return the model that comes with the package, which takes face crops of any size."""
-    return load(BUILT_IN)
+    """Return the model that comes with the package, which takes pictures of any size."""
+    return _builtin_model(jnp.result_type(float))
+
+
+@cache
+def _builtin_model(_precision: np.dtype) -> Model:
+    with jax.ensure_compile_time_eval():
+        return load(BUILT_IN)
 
 
 def fingerprint(model: Model) -> str:
@@ -145,6 +152,7 @@ def _contents(model: Model) -> tuple[dict[str, Any], Entries]:
         "shape": model.shape,
         "colour": model.colour,
         "learned_from": model.learned_from,
+        "uncertainty": encode(model.uncertainty, "uncertainty", entries),
     }
     return header, entries
 
@@ -167,10 +175,11 @@ def _model(header: Mapping[str, Any], entries: Entries, own: Types) -> Model:
         frozen(read(node, skeleton=partial(_skeleton, stage, degradation, shape, colour)))
         for stage, (_, node) in zip(stages, header["stages"], strict=True)
     )
+    is_roster = shape is None and bool(matchers)
     calibration = Calibration(
-        read(header["calibration"]["thresholds"]).reshape(2),
+        read(header["calibration"]["thresholds"]).reshape(len(WIDTHS) if is_roster else 2),
         jnp.asarray(read(header["calibration"]["isolation"])),
-        Calibration.naming_no_one(header["calibration"]["false_accepts"]).false_accepts,
+        check_rate(header["calibration"]["false_accepts"]),
         tuple((int(a), int(b)) for a, b in header["calibration"]["conflicts"]),
     )
     descriptions = tuple(read(node) for _, node in header["matchers"])
@@ -180,7 +189,11 @@ def _model(header: Mapping[str, Any], entries: Entries, own: Types) -> Model:
         raise ValueError("the calibration is for other people")
     recogniser = Recogniser(gallery, matchers, descriptions, calibration)
     mean_face, learned_from = read(header["mean_face"]), tuple(map(str, header["learned_from"]))
-    return Model(degradation, stages, arrays, recogniser, mean_face, shape, colour, learned_from)
+    sizes = read(header.get("uncertainty"))
+    sizes = None if sizes is None else sizes.reshape(2)
+    return Model(
+        degradation, stages, arrays, recogniser, mean_face, shape, colour, learned_from, sizes
+    )
 
 
 def _gallery(table: Mapping[str, Any], faces: jax.Array, lows: jax.Array | None) -> Gallery:

@@ -10,6 +10,7 @@ from PIL import Image, ImageOps
 
 from facesr_jax.io import profiles
 from facesr_jax.ops.colour import LUMA_WEIGHTS
+from facesr_jax.ops.resizing import resample
 
 
 @dataclass(frozen=True)
@@ -98,9 +99,9 @@ class Picture:
         """
         if self.alpha is None:
             return np.broadcast_to(np.float32(1), shape)
-        padded, (height, width) = np.pad(self.alpha, 1, mode="edge"), self.shape
+        padded, (height, width) = np.pad(self.alpha, 2, mode="edge"), self.shape
         step = np.zeros(self.shape, np.float32)
-        for top, left in np.ndindex(3, 3):
+        for top, left in np.ndindex(5, 5):
             step = np.maximum(
                 step, abs(padded[top : top + height, left : left + width] - self.alpha)
             )
@@ -137,12 +138,16 @@ def _like(pixels: np.ndarray, plane: np.ndarray) -> np.ndarray:
     return plane if pixels.ndim == plane.ndim else plane[..., None]
 
 
-def resample(pixels: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-    """Resize grey or colour floats with Pillow's bicubic filter."""
-    if pixels.ndim == 3:
-        return np.stack([resample(plane, shape) for plane in np.moveaxis(pixels, -1, 0)], axis=-1)
-    image = Image.fromarray(np.asarray(pixels, np.float32))
-    return np.asarray(image.resize(shape[::-1], Image.Resampling.BICUBIC))
+def as_levels(picture: Picture, bits: int) -> np.ndarray:
+    """Return the colours and any alpha as whole numbers, clipped."""
+    planes = np.atleast_3d(picture.pixels)
+    count = planes.shape[-1] + (picture.alpha is not None)
+    levels = np.empty((*picture.shape, count), f"uint{bits}")
+    # A large picture has no room for whole copies in floats.
+    for rows in (slice(top, top + 256) for top in range(0, len(levels), 256)):
+        alpha = [] if picture.alpha is None else [picture.alpha[rows]]
+        levels[rows] = np.round(np.dstack([planes[rows], *alpha]).clip(0, 1) * (2**bits - 1))
+    return levels[..., 0] if count == 1 else levels
 
 
 def fit_to(pixels: Float[np.ndarray, "h w *channels"], shape: tuple[int, int]) -> np.ndarray:

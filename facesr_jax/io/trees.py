@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from facesr_jax.io.types import SHIPPED, Types
-from facesr_jax.settings import is_part, setting_values, unknown_name, with_settings
+from facesr_jax.settings import Function, is_part, setting_values, unknown_name, with_settings
 from facesr_jax.stages.arrays import named_leaves, thawed
 
 # NumPy's own files cannot hold these, so their bits are stored as integers.
@@ -30,6 +30,8 @@ def encode(value: Any, name: str, entries: dict[str, np.ndarray]) -> Any:
         return _encode_array(value, name, entries)
     if value is None or type(value) in (bool, int, float, str):
         return value
+    if isinstance(value, Function):
+        raise ValueError("a model file cannot hold a function; subclass Embedder under @fs.pytree")
     if is_part(value):
         kind, values = type(value), setting_values(value).items()
         settings = {key: encode(x, f"{name}.{key}", entries) for key, x in values}

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from facesr_jax import recognition, stages
+from facesr_jax.networks.identity import Embedder
 from facesr_jax.ops import operators
 
 Types = dict[str, type]
@@ -14,10 +15,12 @@ OPERATORS = (operators.Operator, operators.Damage)
 
 
 def declared_types(values: Iterable[object]) -> Types:
-    """Return the stages, matchers, operators and damage among some values that have `@pytree`."""
+    """Return the stages, matchers, operators, damage and embedders among some `@pytree` types."""
     classes = [value for value in values if isinstance(value, type)]
     declared = [kind for kind in classes if vars(kind).get("_declared_as_pytree") == kind]
-    return {kind.__name__: kind for kind in declared if issubclass(kind, STEPS + OPERATORS)}
+    return {
+        kind.__name__: kind for kind in declared if issubclass(kind, (*STEPS, *OPERATORS, Embedder))
+    }
 
 
 def own_types(*lists: Iterable[type]) -> Types:

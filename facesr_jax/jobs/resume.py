@@ -62,21 +62,22 @@ class Journal:
         self._path, self._stem = path, hidden_beside(path, ".journal")
         self._own = Path(f"{self._stem}{host}")
 
-    def earlier(self) -> dict[str, dict[str, Any]]:
-        """Return the results of earlier runs, finished or not, by file."""
-        records = {}
+    def earlier(self) -> dict[str, list[dict[str, Any]]]:
+        """Return the results of earlier runs, finished or not: for each file, all of its lines."""
+        lines: dict[str, list[dict[str, Any]]] = {}
         for path in [self._path, *self._journals()]:
             for line in path.read_bytes().splitlines() if path.exists() else []:
                 try:
                     record = json.loads(line)
-                    records[record["file"]] = record | {"origin": record["origin"]}
+                    before = lines.get(record["file"], []) if record.get("face") else []
+                    lines[record["file"]] = [*before, record | {"origin": record["origin"]}]
                 except (ValueError, KeyError, TypeError):
                     # A journal's last line is cut short when a job is killed.
                     if path == self._path and line.strip():
                         raise ValueError(
                             f"{path} holds something other than results; write elsewhere"
                         ) from None
-        return records
+        return {file: x for file, x in lines.items() if len(x) == (x[0].get("faces") or 1)}
 
     def add(self, records: Sequence[dict[str, Any]]) -> None:
         """Keep these results."""

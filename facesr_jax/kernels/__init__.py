@@ -3,6 +3,7 @@
 Each function has a plain meaning, which its docstring gives. How it gets there is tuning.
 """
 
+from facesr_jax.kernels.convolution import convolve
 from facesr_jax.kernels.devices import across_devices, mean_value_and_grad, replicate
 from facesr_jax.kernels.elimination import solve_positive
 from facesr_jax.kernels.fusion import add_up, stored, weighted_rows, weighted_sum
@@ -24,6 +25,7 @@ __all__ = [
     "across_devices",
     "add_up",
     "best_rows",
+    "convolve",
     "einsum",
     "faces_at_once",
     "gram_blocks",

@@ -2,39 +2,56 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+import numpy as np
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from facesr_jax.kernels import matmul
+from facesr_jax.kernels import convolve, einsum
 from facesr_jax.ops.colour import from_luma_and_chroma, to_luma_and_chroma
-from facesr_jax.ops.resizing import resize
+from facesr_jax.ops.resizing import resize, resize_matrix
 
 Weights = dict[str, Array]
 
-MATRICES = ("entry", "expand", "mix")
+MATRICES = ("entry", "expand", "mix", "down", "coarse_expand", "coarse_mix", "up")
 """The hidden layers' weights, each stored as [..., inputs, outputs]."""
 
 _PLACES = (16, 14)
 
 
 def initial_weights(
-    key: PRNGKeyArray, *, scale: int, channels: int, blocks: int, planes: int
+    key: PRNGKeyArray,
+    *,
+    scale: int,
+    channels: int,
+    blocks: int,
+    planes: int,
+    coarse_blocks: int = 0,
+    places: bool = True,
 ) -> Weights:
     """Return the weights of a network for one or three planes, which changes nothing yet."""
-    keys, pixels = iter(jax.random.split(key, 5)), scale**2
+    keys, pixels, wide = iter(jax.random.split(key, 9)), scale**2, 3 * channels // 2
 
     def random(gain: float, *shape: int) -> Array:
         return gain * shape[-2] ** -0.5 * jax.random.normal(next(keys), shape)
 
-    return {
+    def gated(prefix: str, count: int, width: int) -> Weights:
+        return {
+            f"{prefix}expand": random(1.0, count, 9 * width, 2 * width),
+            f"{prefix}expand_bias": jnp.zeros((count, 2 * width)),
+            f"{prefix}mix": random(0.4, count, width, width),
+        }
+
+    weights = gated("", blocks, channels) | {
         "entry": random(planes**0.5, 9 * planes * (pixels + 1), channels),
-        "places": 0.02 * jax.random.normal(next(keys), (channels, *_PLACES)),
-        "expand": random(1.0, blocks, 9 * channels, 2 * channels),
-        "expand_bias": jnp.zeros((blocks, 2 * channels)),
-        "mix": random(0.4, blocks, channels, channels),
         "exit": jnp.zeros((9 * channels, planes * pixels)),
         "error": random(1.0, channels, channels),
         "error_exit": jnp.zeros((channels + 1, pixels)),
     }
+    if places:
+        weights["places"] = 0.02 * jax.random.normal(next(keys), (channels, *_PLACES))
+    if coarse_blocks:
+        weights |= gated("coarse_", coarse_blocks, wide)
+        weights |= {"down": random(1.0, 4 * channels, wide), "up": random(0.3, wide, 4 * channels)}
+    return weights
 
 
 def plane_count(weights: Weights) -> int:
@@ -42,39 +59,67 @@ def plane_count(weights: Weights) -> int:
     return weights["exit"].shape[1] // weights["error_exit"].shape[1]
 
 
-def with_planes(weights: Weights, planes: int) -> Weights:
-    """Return a network for one or three planes, which does to grey images what this one does."""
+def adapted(weights: Weights, *, planes: int, scale: int, places: bool) -> Weights:
+    """Return a network of another form, which does to grey images about what this one does."""
+    old_planes, old_scale = plane_count(weights), round(weights["error_exit"].shape[1] ** 0.5)
+    channels = weights["entry"].shape[1]
+    larger, smaller = (
+        np.kron(*[resize_matrix(source, target, "bilinear")] * 2)
+        for source, target in ((old_scale, scale), (scale, old_scale))
+    )
 
-    def resized(matrix: Array, rows: int) -> Array:
-        parts = matrix.reshape(rows, plane_count(weights), -1)[:, :planes]
-        return jnp.pad(parts, ((0, 0), (0, planes - parts.shape[1]), (0, 0)))
+    def in_planes(x: Array) -> Array:
+        x = x[:, :planes]
+        return jnp.pad(x, [(0, 0), (0, planes - x.shape[1])] + [(0, 0)] * (x.ndim - 2))
 
-    entry, last = weights["entry"], weights["exit"]
-    return weights | {
-        "entry": resized(entry, 9).reshape(-1, entry.shape[1]),
-        "exit": resized(last, len(last)).reshape(len(last), -1),
+    entry = in_planes(weights["entry"].reshape(9, old_planes, -1, channels))
+    texture = einsum("tpoc,on->tpnc", entry[:, :, :-1], smaller)
+    last = in_planes(weights["exit"].reshape(9 * channels, old_planes, -1))
+    made = weights | {
+        "entry": jnp.concatenate([texture, entry[:, :, -1:]], axis=2).reshape(-1, channels),
+        "exit": einsum("cpo,no->cpn", last, larger).reshape(len(last), -1),
+        "error_exit": einsum("co,no->cn", weights["error_exit"], larger),
     }
+    known = made.pop("places", jnp.zeros((channels, *_PLACES)))
+    return made | {"places": known} if places else made
+
+
+def operations(weights: Weights) -> float:
+    """Return the multiplications and additions for each input pixel, with direct convolutions."""
+    coarse = ("down", "coarse_expand", "coarse_mix", "up")
+    sizes = (x.size / (4 if n in coarse else 1) for n, x in weights.items() if n != "places")
+    return 2 * sum(sizes)
 
 
 def predict(
-    weights: Weights, images: Float[Array, "batch planes H W"], scale: int
+    weights: Weights,
+    images: Float[Array, "batch planes H W"],
+    scale: int,
+    inside: Bool[Array, "batch h w"] | None = None,
 ) -> tuple[Float[Array, "batch planes H W"], Float[Array, "batch H W"]]:
-    """Return the detail to add to each image, and the logarithm of the luma's expected error."""
+    """Return the detail to add to each image, and the logarithm of the luma's expected error.
+
+    Cells that are not `inside` count as lying beyond the image's edge.
+    """
     batch, planes = images.shape[:2]
     height, width = images.shape[2] // scale, images.shape[3] // scale
+    mask = None if inside is None else inside[..., None]
     centred = (images if planes == 1 else to_luma_and_chroma(images, 1)).at[:, 0].add(-0.5)
     cells = centred.reshape(batch, planes, height, scale, width, scale).transpose(0, 2, 4, 1, 3, 5)
     cells = cells.reshape(batch, height, width, planes, scale**2)
     mean = cells.mean(axis=-1, keepdims=True)
     # The factors bring texture and brightness to about unit size.
     x = jnp.concatenate([16 * (cells - mean), 4 * mean], axis=-1)
-    x = _convolve(x.reshape(batch, height, width, planes * (scale**2 + 1)), weights["entry"])
-    # A learned map, stretched over the image, tells each cell which part of a face it is.
-    x += 4 * jnp.moveaxis(resize(weights["places"], (height, width), "bilinear"), 0, -1)
-    layers = (jnp.unstack(weights[name]) for name in ("expand", "expand_bias", "mix"))
-    for expand, bias, mix in zip(*layers, strict=True):
-        value, gate = jnp.split(_convolve(_normalised(x), expand) + bias, 2, axis=-1)
-        x += matmul(value * jax.nn.silu(gate), mix)
+    x = x.reshape(batch, height, width, planes * (scale**2 + 1))
+    x = convolve(_masked(x, mask), weights["entry"])
+    if "places" in weights:
+        # A learned map, stretched over the image, tells each cell which part of a face it is.
+        x += 4 * jnp.moveaxis(resize(weights["places"], (height, width), "bilinear"), 0, -1)
+    half = len(weights["mix"]) // 2
+    x = _blocks(weights, "", slice(half), x, mask)
+    if "down" in weights:
+        x += _context(weights, x, mask)
+    x = _blocks(weights, "", slice(half, None), x, mask)
 
     def as_planes(y: Array) -> Array:
         count = y.shape[-1] // scale**2
@@ -82,20 +127,37 @@ def predict(
         return blocks.reshape(batch, count, *images.shape[2:])
 
     # The error is read from the features without shaping them, so it costs no quality.
-    hints = matmul(_normalised(jax.lax.stop_gradient(x)), weights["error"])
+    hints = _normalised(jax.lax.stop_gradient(x)) @ weights["error"]
     hints = jnp.concatenate([jax.nn.silu(hints), jnp.ones_like(hints[..., :1])], axis=-1)
-    log_error = as_planes(matmul(hints, weights["error_exit"]) - 4)[:, 0]
-    detail = as_planes(_convolve(x, weights["exit"])) / 32
+    log_error = as_planes(hints @ weights["error_exit"] - 4)[:, 0]
+    detail = as_planes(convolve(_masked(x, mask), weights["exit"])) / 32
     return detail if planes == 1 else from_luma_and_chroma(detail, 1), log_error
+
+
+def _blocks(weights: Weights, prefix: str, some: slice, x: Array, mask: Array | None) -> Array:
+    layers = (jnp.unstack(weights[prefix + n])[some] for n in ("expand", "expand_bias", "mix"))
+    for expand, bias, mix in zip(*layers, strict=True):
+        value, gate = jnp.split(convolve(_masked(_normalised(x), mask), expand) + bias, 2, axis=-1)
+        x += (value * jax.nn.silu(gate)) @ mix
+    return x
+
+
+def _context(weights: Weights, x: Array, mask: Array | None) -> Array:
+    """Return what blocks at half the resolution add. They see twice as far at half the cost."""
+    batch, height, width, channels = x.shape
+    rows, columns = -(-height // 2), -(-width // 2)
+    spare = (0, 0), (0, height % 2), (0, width % 2), (0, 0)
+    fours = jnp.pad(_masked(_normalised(x), mask), spare)
+    fours = fours.reshape(batch, rows, 2, columns, 2, channels).swapaxes(2, 3)
+    y = fours.reshape(batch, rows, columns, 4 * channels) @ weights["down"]
+    y = _blocks(weights, "coarse_", slice(None), y, None if mask is None else mask[:, ::2, ::2])
+    y = (y @ weights["up"]).reshape(batch, rows, columns, 2, 2, channels).swapaxes(2, 3)
+    return y.reshape(batch, 2 * rows, 2 * columns, channels)[:, :height, :width]
 
 
 def _normalised(x: Array) -> Array:
     return x * jax.lax.rsqrt(jnp.mean(x**2, axis=-1, keepdims=True) + 1)
 
 
-def _convolve(x: Array, matrix: Array) -> Array:
-    kernel = matrix.reshape(3, 3, x.shape[-1], -1)
-    layout = ("NHWC", "HWIO", "NHWC")
-    return jax.lax.conv_general_dilated(
-        x, kernel, (1, 1), "SAME", dimension_numbers=layout, precision="highest"
-    )
+def _masked(x: Array, mask: Array | None) -> Array:
+    return x if mask is None else jnp.where(mask, x, 0)

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
+from PIL import Image
 
 from facesr_jax.ops.linear import separable
 
@@ -49,6 +50,15 @@ def resize_matrix(
     return weights / weights.sum(axis=1, keepdims=True)
 
 
+def window_matrix(
+    source: int, start: float, length: float, target: int
+) -> Float[np.ndarray, "target source"]:
+    """Return the bicubic matrix that resizes a stretch of one axis. Edge pixels repeat."""
+    centres = (start + (np.arange(target) + 0.5) * length / target).clip(0.5, source - 0.5)
+    weights = cubic((np.arange(source) + 0.5 - centres[:, None]) / max(length / target, 1))
+    return weights / weights.sum(axis=1, keepdims=True)
+
+
 def gaussian_matrix(source: int, target: int, sigma: ArrayLike) -> Float[Array, "target source"]:
     """Return the matrix that reduces one axis under a Gaussian, in source pixels."""
     return jax.nn.softmax(-0.5 * (jnp.asarray(centre_offsets(source, target)) / sigma) ** 2, axis=1)
@@ -69,3 +79,22 @@ def enlarge(
     """Interpolate images to `scale` times their size."""
     height, width = images.shape[-2:]
     return resize(images, (height * scale, width * scale), method)
+
+
+def resample(
+    pixels: np.ndarray,
+    shape: tuple[int, ...],
+    *,
+    box: np.ndarray | None = None,
+    kernel: Image.Resampling = Image.Resampling.BICUBIC,
+) -> np.ndarray:
+    """Resize grey or colour floats on the host: all, or [[left, top], [right, bottom]] of them."""
+    planes = np.atleast_3d(pixels)
+    corners = None if box is None else tuple(box.clip(0, pixels.shape[1::-1]).ravel())
+    made = np.empty((*shape, planes.shape[-1]), np.float32)
+    for number in range(planes.shape[-1]):
+        image = Image.fromarray(np.asarray(planes[..., number], np.float32))
+        made[..., number] = np.asarray(
+            image.resize((int(shape[1]), int(shape[0])), kernel, corners)
+        )
+    return made.reshape(*shape, *pixels.shape[2:])

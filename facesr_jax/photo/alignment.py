@@ -1,6 +1,7 @@
 """Where a face lies in a frame, and finding that precisely by gradient.
 
-Eyes are [[x, y], [x, y]] in pixels from the top left corner, the picture's left eye first.
+Eyes are [[x, y], [x, y]] in pixels from the top left corner. The first is the one that would be on
+the left if the face were upright.
 """
 
 from functools import cache
@@ -12,16 +13,13 @@ import optax
 from jaxtyping import Array, Float
 
 from facesr_jax.io.models import builtin_model
-from facesr_jax.io.picture import resample
 from facesr_jax.ops.filters import gaussian_blur, normalised_band
+from facesr_jax.ops.framing import EYE_DISTANCE, EYE_HEIGHT, FRAME_ASPECT, WIDTH_IN_EYE_DISTANCES
+from facesr_jax.ops.resizing import resample
 from facesr_jax.ops.warping import warp
 
 Eyes = Float[np.ndarray, "2 2"]
 
-WIDTH_IN_EYE_DISTANCES = 2.2
-FRAME_IN_FACE_WIDTHS = 1.6
-FRAME_ASPECT = 1.2
-_EYE_HEIGHT = 0.45
 _TEMPLATE_SHAPE = (48, 40)
 _SURROUNDINGS = 72
 _STEPS = 80
@@ -32,15 +30,32 @@ _LEAST_MATCH = 0.35
 def frame_eyes(shape: tuple[int, int]) -> Eyes:
     """Return where the eyes lie in an aligned frame of this height and width."""
     height, width = shape
-    half = min(width, height / FRAME_ASPECT) / FRAME_IN_FACE_WIDTHS / WIDTH_IN_EYE_DISTANCES / 2
+    half = min(width, height / FRAME_ASPECT) * EYE_DISTANCE / 2
     return np.array(
-        [[width / 2 - half, _EYE_HEIGHT * height], [width / 2 + half, _EYE_HEIGHT * height]]
+        [[width / 2 - half, EYE_HEIGHT * height], [width / 2 + half, EYE_HEIGHT * height]]
     )
 
 
 def eye_distance(eyes: Eyes) -> float:
     """Return the distance between the eyes."""
     return float(np.linalg.norm(eyes[1] - eyes[0]))
+
+
+def face_width(eyes: Eyes) -> float:
+    """Return about how many pixels the face is across."""
+    return WIDTH_IN_EYE_DISTANCES * eye_distance(eyes)
+
+
+def face_middle(eyes: Eyes) -> np.ndarray:
+    """Return the (x, y) halfway between brow and chin, however the face is turned."""
+    across, down = eyes[1] - eyes[0]
+    return eyes.mean(axis=0) + 0.4 * np.array([-down, across])
+
+
+def quarter_turns(eyes: Eyes) -> int:
+    """Return how often `np.rot90` has to turn a picture to bring this face most nearly upright."""
+    across, down = eyes[1] - eyes[0]
+    return round(np.arctan2(down, across) / (np.pi / 2)) % 4
 
 
 def check_eyes(eyes: Eyes, shape: tuple[int, int], where: str) -> Eyes:
@@ -64,14 +79,17 @@ def cut(image: np.ndarray, corner: np.ndarray, shape: tuple[int, int]) -> np.nda
 
 
 def aligned_face(
-    grey: np.ndarray, eyes: Eyes, shape: tuple[int, int], target: Eyes | None = None
+    image: np.ndarray, eyes: Eyes, shape: tuple[int, int], target: Eyes | None = None
 ) -> np.ndarray:
-    """Return the face with its eyes at `target` in a frame, or at the usual place."""
+    """Return a grey or RGB face with its eyes at `target` in a frame, or at the usual place."""
     target = frame_eyes(shape) if target is None else target
     # Resizing first antialiases, and gives the warp the same array size for every face.
     side = 2 * max(shape) + 8
-    near, moved = _surroundings(grey, eyes, side, eye_distance(target))
-    return np.asarray(_warp(near, moved, target, shape))
+    near, moved = _surroundings(image, eyes, side, eye_distance(target))
+    planes = [
+        _warp(plane, moved, target, shape) for plane in np.atleast_3d(near).transpose(2, 0, 1)
+    ]
+    return np.dstack(planes).reshape(*shape, *image.shape[2:])
 
 
 def refine_eyes(grey: np.ndarray, eyes: Eyes, template: np.ndarray | None = None) -> Eyes:

@@ -1,12 +1,13 @@
 """Make a training set out of unaligned photographs."""
 
-import numpy as np
+from collections.abc import Sequence
 
 from facesr_jax.io.faces import Faces, check_size, stacked
 from facesr_jax.io.files import PathLike
-from facesr_jax.io.folders import Notify, find_sources, ignore, label_sources
+from facesr_jax.io.folders import Notify, Source, find_sources, ignore, label_sources
+from facesr_jax.io.picture import Picture
 from facesr_jax.io.tables import eyes_key, read_eyes
-from facesr_jax.photo.alignment import aligned_face, check_eyes, eye_distance, refine_eyes
+from facesr_jax.photo.alignment import Eyes, aligned_face, check_eyes, eye_distance, refine_eyes
 from facesr_jax.photo.detection import Detector
 
 _DEFAULT_SIZE = (120, 100)
@@ -35,19 +36,14 @@ def load_aligned_faces(
         notify: Told of each file that is passed over.
     """
     shape, sources = check_size(size) or _DEFAULT_SIZE, find_sources([folder])
-    listed = read_eyes(eyes_file) if eyes_file else {}
-    names = [eyes_key(source.relative.as_posix()) for source in sources]
-    for name in sorted(listed.keys() - set(names)):
-        raise ValueError(
-            f"{eyes_file} lists {name}, which is not in {folder}; correct or remove it"
-        )
+    listed = listed_eyes(eyes_file, folder, sources)
     find = Detector(detector) if detector or not eyes_file else None
     images, kept = [], []
-    for source, name in zip(sources, names, strict=True):
+    for source in sources:
         if (picture := source.read(notify)) is None:
             continue
-        if name in listed:
-            eyes = check_eyes(listed[name], picture.shape, f"{eyes_file} ({name})")
+        if source in listed:
+            eyes = given_eyes(listed, source, picture, eyes_file)
         elif find is None:
             notify(f"Passed over {source.path}: not in {eyes_file}.")
             continue
@@ -58,10 +54,30 @@ def load_aligned_faces(
                 notify(f"Passed over {source.path}: {len(found) or 'no'} faces found.")
                 continue
             eyes = refine_eyes(picture.grey, found[0])
-        planes = np.atleast_3d(picture.shown if colour else picture.grey).transpose(2, 0, 1)
-        face = np.dstack([aligned_face(plane, eyes, shape) for plane in planes]).clip(0, 1)
-        images.append(face if len(planes) == 3 else face[..., 0])
+        images.append(
+            aligned_face(picture.shown if colour else picture.grey, eyes, shape).clip(0, 1)
+        )
         kept.append(source)
     if not images:
         raise ValueError(f"no face was found in {folder}; list the eyes with `eyes_file=`")
     return Faces(stacked(images, colour=colour), label_sources(kept, labels), tuple(kept))
+
+
+def listed_eyes(
+    eyes_file: PathLike | None, folder: PathLike, sources: Sequence[Source]
+) -> dict[Source, Eyes]:
+    """Return the eyes that a CSV gives, refusing one that lists a file which is not there."""
+    listed = read_eyes(eyes_file) if eyes_file else {}
+    names = {source: eyes_key(source.relative.as_posix()) for source in sources}
+    for name in sorted(listed.keys() - set(names.values())):
+        raise ValueError(
+            f"{eyes_file} lists {name}, which is not in {folder}; correct or remove it"
+        )
+    return {source: listed[name] for source, name in names.items() if name in listed}
+
+
+def given_eyes(
+    listed: dict[Source, Eyes], source: Source, picture: Picture, eyes_file: PathLike | None
+) -> Eyes:
+    """Return a photograph's listed eyes, checked against its size."""
+    return check_eyes(listed[source], picture.shape, f"{eyes_file} ({source.relative.as_posix()})")

@@ -12,13 +12,11 @@ from jaxtyping import Array
 from facesr_jax.kernels import across_devices
 from facesr_jax.metrics import quantise
 from facesr_jax.model import Model
+from facesr_jax.recognition import roster
 from facesr_jax.recognition.gallery import Gallery
 from facesr_jax.recognition.likeness import isolation, least_likeness
 from facesr_jax.recognition.naming import Evidence, can_recognize, gather_evidence
-from facesr_jax.recognition.recogniser import Calibration
-
-LEAST_PEOPLE = 5
-"""With fewer people, leaving one out says too little about strangers to set a threshold."""
+from facesr_jax.recognition.recogniser import LEAST_PEOPLE, Calibration, stranger_share
 
 _MOST_PROBES = 200
 _LEAST_RESEMBLANCE = 0.3
@@ -39,7 +37,9 @@ def calibrate(model: Model, *, false_accepts: float | None = None) -> Model:
     recogniser = model.recogniser
     rate = recogniser.calibration.false_accepts if false_accepts is None else false_accepts
     calibration = Calibration.naming_no_one(rate)
-    if can_recognize(model):
+    if model.is_roster:
+        calibration = roster.calibration_of(model, rate)
+    elif can_recognize(model):
         conflicts = _repeated_photographs(recogniser.gallery)
         calibration = dataclasses.replace(calibration, conflicts=tuple(conflicts))
         if len(model.identities) >= LEAST_PEOPLE:
@@ -61,7 +61,8 @@ def why_uncalibrated(model: Model) -> str | None:
         return None
     is_one_person = calibration.conflicts and not len(calibration.isolation)
     why = "its people seem to be one" if is_one_person else "its settings changed"
-    if len(model.identities) < LEAST_PEOPLE:
+    knows_strangers = model.is_roster and roster.same_person_limit(model)
+    if len(model.identities) < LEAST_PEOPLE and not knows_strangers:
         why = f"it has fewer than {LEAST_PEOPLE} people"
     return f"The model has no calibration, because {why}: it ranks candidates but names no one."
 
@@ -94,8 +95,7 @@ def _from_strangers(model: Model, rate: float, conflicts: list[tuple[int, int]])
     if not is_stranger.any():
         return dataclasses.replace(Calibration.naming_no_one(rate), conflicts=tuple(conflicts))
 
-    # The rate is itself estimated from few people, so aim a standard error below it.
-    aim = max(rate - math.sqrt(rate * (1 - rate) / len(np.unique(people[rows]))), rate / 4)
+    aim = stranger_share(rate, len(np.unique(people[rows])))
     best = np.sort(found.scores.max(axis=1)[is_stranger])
     threshold = best[min(math.ceil((len(best) + 1) * (1 - aim)), len(best)) - 1]
     gate = max(np.quantile(found.resemblance[is_stranger], 0.05), _LEAST_RESEMBLANCE)

@@ -19,7 +19,7 @@ class Gallery:
     """Grey faces, in the order of every exemplar stage's rows. Empty if nothing needs them.
 
     Attributes:
-        faces: The faces.
+        faces: The faces. Those of a roster have no pixels.
         identities: The people's names.
         people: For each face, its index in `identities`; empty without labels.
         files: For each face, the name of its file or an empty text; empty if none is known.
@@ -74,8 +74,8 @@ class Gallery:
 
     def holds(self, images: Float[Array, "images H W"]) -> Bool[Array, "images faces"]:
         """Return, for each image and each face, whether they are one photograph."""
-        if not len(self):
-            return jnp.zeros((len(images), 0), bool)
+        if not self.faces.size:
+            return jnp.zeros((len(images), len(self)), bool)
         return distances(images, self.faces) < _SAME_IMAGE
 
 

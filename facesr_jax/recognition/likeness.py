@@ -1,4 +1,4 @@
-"""How alike two tiny faces are, by measures that no one else who is enrolled can relax.
+"""How alike two tiny faces are, and how alike they must be for a name.
 
 Votes only say who is nearest, so even a blank image has a winner, and the one person from some
 camera wins every stranger from that camera.

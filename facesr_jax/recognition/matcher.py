@@ -35,6 +35,10 @@ class Matcher:
         """Return about how many floats the largest array takes, to refuse absurd settings."""
         return 0
 
+    def weight(self, model: Model) -> float:
+        """Return how much its votes count. One with under a tenth of the total is not asked."""
+        return 1
+
     def stages_used(self, model: Model) -> range:
         """Return the indices of the stages that the votes depend on."""
         return range(0)

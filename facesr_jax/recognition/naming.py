@@ -18,6 +18,7 @@ from facesr_jax.ops.resizing import resize_matrix
 from facesr_jax.pipeline import as_own_input, checked_call, over_faces
 from facesr_jax.recognition.likeness import extra_likeness, least_likeness, likeness, resemblances
 from facesr_jax.recognition.matcher import Probes
+from facesr_jax.recognition.roster import judge_inputs
 from facesr_jax.settings import fixed, pytree
 from facesr_jax.stages.base import Hidden, Low
 
@@ -72,8 +73,15 @@ def recognize(
 ) -> Recognition:
     """Score every person in the gallery, and name the best if the evidence is strong enough.
 
-    Colour inputs count by their luma. With `degradation`, the gallery is seen through that too.
+    With `degradation`, the gallery is seen through that too. Colour counts only for a roster.
     """
+    if model.is_roster:
+        check_can_recognize(model)
+        inputs, told, is_colour = checked_call(model, low, degradation, colour=None)
+        if told is not None:
+            raise ValueError("a roster is blind to how inputs came about; leave out `degradation=`")
+        scores, known = _judge_inputs(model, inputs, is_colour)
+        return Recognition(scores, known, model.identities)
     return _recognize(model, *_grey_call(model, low, degradation))
 
 
@@ -81,6 +89,8 @@ def vote_map(
     model: Model, low: Float[ArrayLike, "*batch h w"], *, degradation: Operator | None = None
 ) -> Float[Array, "*batch R C people"]:
     """Return the votes of each region of the input. They add up to the scores."""
+    if model.is_roster:
+        return recognize(model, low, degradation=degradation).scores[..., None, None, :]
     return _vote_map(model, *_grey_call(model, low, degradation))
 
 
@@ -92,7 +102,11 @@ def can_recognize(model: Model) -> bool:
 def check_can_recognize(model: Model) -> None:
     """Raise ValueError unless `can_recognize`."""
     if not model.recogniser.voters(model):
-        raise ValueError("no stage of this model votes; fit the config best, mrf or huang")
+        raise ValueError(
+            "no stage of this model votes; enroll photographs, or fit the config best, mrf or huang"
+        )
+    if model.is_roster and not model.identities:
+        raise ValueError("this roster is empty; enroll someone first")
     if not model.identities:
         raise ValueError(
             "this model has no labels; fit it on a sub-folder for each person, or pass labels"
@@ -154,14 +168,14 @@ def _over_probes(
 
 
 def _votes(probes: Probes) -> Float[Array, "batch R C people"]:
-    """Return the mean of the matchers' votes, spread over the regions of the first."""
+    """Return the weighted mean of the matchers' votes, spread over the regions of the first."""
     model, recogniser = probes.model, probes.model.recogniser
     members = jax.nn.one_hot(
         recogniser.gallery.owners, len(model.identities), dtype=probes.low.dtype
     )
     first, *others = (
-        matcher.vote(description, probes, members)
-        for matcher, description in recogniser.voters(model)
+        share * matcher.vote(description, probes, members)
+        for matcher, description, share in recogniser.weighted_voters(model)
     )
     for votes in others:
         shares = [
@@ -169,7 +183,7 @@ def _votes(probes: Probes) -> Float[Array, "batch R C people"]:
             for sizes in zip(first.shape[1:3], votes.shape[1:3], strict=True)
         ]
         first += jnp.moveaxis(separable(jnp.moveaxis(votes, -1, 1), *shares), 1, -1)
-    return first / (1 + len(others))
+    return first
 
 
 @jax.jit
@@ -190,3 +204,6 @@ def _recognize(model: Model, low: Array, told: Operator | None) -> Recognition:
 @jax.jit
 def _vote_map(model: Model, low: Array, told: Operator | None) -> Array:
     return _over_probes(lambda probes, _: _votes(probes), model, low, None, told)
+
+
+_judge_inputs = jax.jit(judge_inputs, static_argnums=2)

@@ -1,6 +1,7 @@
 """The part of a model that names people."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 
 import jax
@@ -17,19 +18,39 @@ from facesr_jax.settings import Address, fixed, part_at, pytree
 from facesr_jax.stages.arrays import Arrays
 from facesr_jax.stages.base import Voter
 
+LEAST_PEOPLE = 5
+"""With fewer people, leaving one out says too little about strangers to set a threshold."""
+
+_LEAST_SHARE = 0.1
+
+
+def check_rate(false_accepts: float) -> float:
+    """Return a share of strangers, refusing what is none."""
+    if not 0 < false_accepts < 1:
+        raise ValueError(
+            f"false accepts must lie between 0 and 1 (0.05 is 5%), not {false_accepts}"
+        )
+    return float(false_accepts)
+
+
+def stranger_share(rate: float, people: int) -> float:
+    """Return what to aim for: a standard error below a rate that so few people estimate."""
+    return max(rate - math.sqrt(rate * (1 - rate) / people), rate / 4)
+
 
 @pytree
 class Calibration:
     """What it takes to be named.
 
     Attributes:
-        thresholds: The least score and the least resemblance. Infinite ones name no one.
+        thresholds: The least score and the least resemblance, or for a roster the greatest squared
+            distance at each of its widths. Infinite ones name no one.
         isolation: How unlike the others each person is; empty before any calibration.
         false_accepts: The share of strangers that may be named.
         conflicts: Pairs of gallery faces that seem to show one person under two names.
     """
 
-    thresholds: Float[Array, " 2"]
+    thresholds: Float[Array, " thresholds"]
     isolation: Float[Array, " people"]
     false_accepts: float = fixed(0.05)
     conflicts: tuple[tuple[int, int], ...] = fixed(())
@@ -37,11 +58,7 @@ class Calibration:
     @staticmethod
     def naming_no_one(false_accepts: float) -> "Calibration":
         """Return the calibration of a model that has had none."""
-        if not 0 < false_accepts < 1:
-            raise ValueError(
-                f"false accepts must lie between 0 and 1 (0.05 is 5%), not {false_accepts}"
-            )
-        return Calibration(jnp.full(2, jnp.inf, float), jnp.zeros(0), float(false_accepts))
+        return Calibration(jnp.full(2, jnp.inf, float), jnp.zeros(0), check_rate(false_accepts))
 
 
 @pytree
@@ -50,7 +67,7 @@ class Recogniser:
 
     Attributes:
         gallery: The faces and their names.
-        matchers: The settings of each matcher. A person's score is the mean of theirs.
+        matchers: The settings of each matcher. A person's score is the weighted mean of theirs.
         descriptions: Each matcher's description of the gallery.
         calibration: When a score is enough for a name.
     """
@@ -80,10 +97,20 @@ class Recogniser:
         listed = list(zip(self.matchers, self.descriptions, strict=True))
         return listed or [(StageVotes(index), {}) for index in stages[-1:]]
 
+    def weighted_voters(self, model: Model) -> list[tuple[Matcher, Arrays, float]]:
+        """Return the `voters` that count for something, each with its share."""
+        voters = self.voters(model)
+        weights = [matcher.weight(model) for matcher, _ in voters]
+        if not any(weights):
+            raise ValueError("no matcher of this model takes inputs of its size; add PatchVoting")
+        least = min(_LEAST_SHARE * sum(weights), max(weights))
+        total = sum(weight for weight in weights if weight >= least)
+        return [(*x, w / total) for x, w in zip(voters, weights, strict=True) if w >= least]
+
     def follow(self, model: Model, changed: Sequence[Address]) -> Model:
         """Return the model with nothing left that was made under other values of these settings."""
         recogniser, rate = self, self.calibration.false_accepts
-        is_simulated = len(self.gallery) and self.gallery.lows is None
+        is_simulated = self.gallery.faces.size and self.gallery.lows is None
         if is_simulated and any(
             _changes_operator(model.degradation, path) for index, path in changed if index == 0
         ):

@@ -35,6 +35,8 @@ class Stage:
             stage gets their luma, and its change goes to all three planes.
         suits_any_operator: Whether what `fit` learns holds for every operator.
         takes_start: Whether `fit` can begin from another model's arrays.
+        learns_faces_by_heart: Whether the arrays suit their own training faces better than new
+            ones. Uncertainty is then measured on a second fit, without a few people.
         non_negative: Names of the arrays that `tune` must keep at or above zero.
         tuning_rate: How fast `tune` moves the arrays, against a dictionary's or a basis's.
     """
@@ -43,6 +45,7 @@ class Stage:
     takes_colour: ClassVar[bool] = False
     suits_any_operator: ClassVar[bool] = False
     takes_start: ClassVar[bool] = True
+    learns_faces_by_heart: ClassVar[bool] = False
     non_negative: ClassVar[tuple[str, ...]] = ()
     tuning_rate: ClassVar[float] = 1.0
 

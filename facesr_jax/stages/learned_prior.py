@@ -2,12 +2,12 @@
 
 import dataclasses
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, Bool, PRNGKeyArray
 
 from facesr_jax.networks import restorer
 from facesr_jax.ops.colour import luma_of_planes
@@ -18,16 +18,21 @@ from facesr_jax.stages.arrays import Arrays
 from facesr_jax.stages.base import Diagnostics, High, Low, Stage
 from facesr_jax.stages.training import Training
 
-# At effort 1: this many steps for inputs of up to `_CELLS` pixels, fewer for larger ones so that
-# the time stays the same, and fewer for small training sets, which would be learned by heart.
-_STEPS = 7500
+# At effort 1: this many steps for inputs of `_CELLS` pixels, and for other sizes as many as take
+# the same time. Small training sets get fewer, since they would be learned by heart.
+_STEPS = 3750
 _CELLS = 750
-_STEPS_PER_FACE = 40
+_MOST_TIMES_THE_STEPS = 3
+_STEPS_PER_FACE = 20
+# A network with coarse blocks takes longer for each step.
+_COARSE_SHARE = 0.4
 _LEAST_STEPS = 20
 _WARM_UP = 0.02
 _WEIGHT_DECAY = 0.06
 # Errors beyond this count linearly, so that a few stray hairs do not steer the training.
-_SOFTNESS = 4 / 255
+_SOFTNESS = 10 / 255
+# A face whose error is much less than this counts no more than one with this error.
+_SLIGHT_ERROR = 2.5 / 255
 
 
 @pytree
@@ -48,19 +53,35 @@ class LearnedPrior(Stage):
         projects: Whether P is applied. Real pairs that the operator does not explain turn this
             and `mirror` off.
         strength: Weight of the network's detail.
+        coarse_blocks: Further blocks at half the resolution, with half as many features again.
+        places: Whether it learns what belongs where in the frame.
+        pretrained: Whether `fit` begins from the built-in model's weights, if the sizes are its.
     """
 
     channels: int = fixed(48, most=512)
     blocks: int = fixed(8, most=64)
     effort: float = fixed(1.0, least=1e-5, most=1000)
-    batch: int = fixed(4, most=1024)
+    batch: int = fixed(8, most=1024)
     learning_rate: float = fixed(0.025, least=1e-6, most=0.1)
     mirror: bool = static(True)
     strength: float = 1.0
     projects: bool = fixed(True)
+    coarse_blocks: int = fixed(0, least=0, most=64)
+    places: bool = fixed(True)
+    pretrained: bool = fixed(False)
 
     takes_colour = True
     tuning_rate = 0.03
+
+    @property
+    def sizes(self) -> dict[str, Any]:
+        """The settings that two networks must share for one to start the other."""
+        return {name: getattr(self, name) for name in ("channels", "blocks", "coarse_blocks")}
+
+    @property
+    def is_local(self) -> bool:
+        """Whether a pixel's result depends on nothing but its surroundings."""
+        return not (self.places or self.projects or self.mirror)
 
     def working_floats(self, shape: tuple[int, int], scale: int, faces: int) -> int:
         """Return the size of a training batch's features."""
@@ -74,14 +95,16 @@ class LearnedPrior(Stage):
         """Return the trained weights."""
         scale, planes = training.degradation.scale, 3 if training.colour else 1
         cells = training.shape[0] * training.shape[1] / scale**2
-        usual = min(_STEPS * min(_CELLS / cells, 1), _STEPS_PER_FACE * len(training))
+        usual = _STEPS * min(_CELLS / cells, _MOST_TIMES_THE_STEPS)
+        usual = min(usual, _STEPS_PER_FACE * len(training))
+        usual *= _COARSE_SHARE if self.coarse_blocks else 1
         steps = max(round(self.effort * usual), _LEAST_STEPS)
 
         start_key, step_key = jax.random.split(key)
-        sizes = {"scale": scale, "channels": self.channels, "blocks": self.blocks, "planes": planes}
-        weights = jax.jit(lambda key: restorer.initial_weights(key, **sizes))(start_key)
+        form: dict[str, Any] = {"scale": scale, "planes": planes, "places": self.places}
+        weights = jax.jit(partial(restorer.initial_weights, **form, **self.sizes))(start_key)
         if is_warm := training.start is not None:
-            start = restorer.with_planes(training.start, planes)
+            start = jax.jit(partial(restorer.adapted, **form))(training.start)
             training = dataclasses.replace(training, start=start)
         optimiser = self.optimiser(steps, is_warm=is_warm)
         try:
@@ -108,16 +131,27 @@ class LearnedPrior(Stage):
             spread = (spread + jnp.exp(log_error)[..., ::-1]) / 2
         return image, {"spread": spread}
 
+    def apply_inside(
+        self, arrays: Arrays, scale: int, estimate: High, inside: Bool[Array, "batch h w"]
+    ) -> tuple[High, High]:
+        """Return a local network's RGB results and errors, for images that fill only `inside`."""
+        is_grey = restorer.plane_count(arrays) == 1
+        planes = luma_of_planes(estimate)[:, None] if is_grey else estimate
+        detail, log_error = restorer.predict(arrays, planes, scale, inside)
+        return estimate + self.strength * detail, jnp.exp(log_error.clip(-9, 0))
+
     def loss(
         self, arrays: Arrays, degradation: Operator, low: Low, estimate: High, truth: High
     ) -> Array:
-        """Return Charbonnier's loss, and how surprising the error is to the network."""
+        """Return the log of Charbonnier's loss, and how surprising the error is to the network."""
         image, log_error = self._one_view(arrays, degradation, low, estimate)
         error = jax.lax.stop_gradient(image - truth)
         error = jnp.abs(luma_of_planes(error) if error.ndim == 4 else error)
         # The likelihood of Laplace noise, which is best where exp(log_error) is its mean.
         surprise = jnp.mean(error * jnp.exp(-log_error) + log_error)
-        return 100 * jnp.sqrt((image - truth) ** 2 + _SOFTNESS**2).mean() + surprise
+        power = 2 * _SOFTNESS * (jnp.sqrt((image - truth) ** 2 + _SOFTNESS**2) - _SOFTNESS)
+        # As in PSNR, the logarithm keeps the worst inputs from outweighing the rest.
+        return jnp.log(power.reshape(len(power), -1).mean(1) + _SLIGHT_ERROR**2).mean() + surprise
 
     def _one_view(
         self, weights: Arrays, degradation: Operator, low: Low, estimate: High

@@ -34,7 +34,7 @@ class NMFSubspace(Stage):
     strength: float = traced(1.0, most=1)
 
     learns_from_estimates = takes_start = False
-    suits_any_operator = True
+    suits_any_operator = learns_faces_by_heart = True
     non_negative = ("basis",)
 
     def working_floats(self, shape: tuple[int, int], scale: int, faces: int) -> int:

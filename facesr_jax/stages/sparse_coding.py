@@ -77,6 +77,11 @@ class SparseCoding(Stage):
 
     takes_start = False
 
+    @property
+    def learns_faces_by_heart(self) -> bool:  # type: ignore[override]
+        """Raw atoms are pieces of the training faces."""
+        return self.dictionary == "raw"
+
     def grid(self, scale: int) -> Grid:
         """Where the patches lie."""
         return Grid.around(

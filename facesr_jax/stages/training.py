@@ -115,7 +115,7 @@ class Training:
         arrays: Arrays,
         *,
         steps: int,
-        batch_size: int = 4,
+        batch_size: int = 8,
         optimiser: optax.GradientTransformation | None = None,
     ) -> Arrays:
         """Return a stage's arrays after lowering `stage.loss` on augmented faces.
@@ -159,7 +159,7 @@ class Training:
             key,
             moving,
             self.read,
-            self._split(is_watched=self.supervisor.wants_scores),
+            self.split(is_watched=self.supervisor.wants_scores),
             steps=steps,
             batch_size=batch_size,
             supervisor=self.supervisor,
@@ -171,7 +171,7 @@ class Training:
     def _unused_start(self) -> Iterator[Arrays]:
         return iter([] if self.start is None else [self.start])
 
-    def _split(self, *, is_watched: bool) -> tuple[np.ndarray, np.ndarray]:
+    def split(self, *, is_watched: bool) -> tuple[np.ndarray, np.ndarray]:
         """Return the rows to train on, and the few that are held out to watch the training."""
         if len(self) <= _TOO_FEW_TO_SPARE and not is_watched:
             return np.arange(len(self)), np.arange(0)
@@ -191,7 +191,7 @@ def started(stage: Stage, fresh: Arrays, start: Arrays) -> Arrays:
         if ours.get(name) != theirs.get(name):
             raise ValueError(
                 f"{type(stage).__name__}'s {name} has the shape {ours.get(name)}, but "
-                f"{theirs.get(name)} in the model to start from; give both the same sizes and scale"
+                f"{theirs.get(name)} in the model to start from; give both the same sizes"
             )
     return jax.tree.unflatten(jax.tree.structure(fresh), jax.tree.leaves(start))
 

@@ -14,12 +14,14 @@ from jaxtyping import PRNGKeyArray
 from facesr_jax.checks import as_labels
 from facesr_jax.io.configs import Config, load_config
 from facesr_jax.io.files import PathLike
+from facesr_jax.io.identity import identity_network
 from facesr_jax.io.types import STEPS
 from facesr_jax.model import Model, check_memory
 from facesr_jax.ops.operators import Degradation, Operator
-from facesr_jax.recognition import Matcher, Recogniser, calibrate
+from facesr_jax.recognition import Embedding, Matcher, Recogniser, calibrate
 from facesr_jax.recognition.gallery import Gallery
-from facesr_jax.recognition.recogniser import Calibration
+from facesr_jax.recognition.recogniser import check_rate
+from facesr_jax.settings import with_settings
 from facesr_jax.stages import ExemplarStage, Stage, Training
 from facesr_jax.stages.arrays import Arrays
 from facesr_jax.stages.base import Progress, no_progress
@@ -28,6 +30,7 @@ from facesr_jax.stages.held_out import fitted_arrays, held_out_estimates
 from facesr_jax.training.starts import starting_arrays
 from facesr_jax.training.streams import Images, Stream
 from facesr_jax.training.supervision import Recorder
+from facesr_jax.training.uncertainty import measured_at_fit
 
 DEFAULT_CONFIG = "best"
 
@@ -70,9 +73,9 @@ def fit(
         progress: Told how long work is going.
     """
     config = _checked_config(stages, degradation)
-    degradation, rate = config.degradation, Calibration.naming_no_one(false_accepts).false_accepts
+    degradation, rate = config.degradation, check_rate(false_accepts)
     steps = [step for step in config.stages if isinstance(step, Stage)]
-    matchers = [step for step in config.stages if isinstance(step, Matcher)]
+    matchers = [_with_network(step) for step in config.stages if isinstance(step, Matcher)]
     starting_arrays(steps, start)  # A wrong one is refused before any face is read.
     colour = None if any(stage.learns_colour for stage in steps) else False
     stream = Stream(faces, low, degradation, colour=colour, progress=progress)
@@ -110,18 +113,17 @@ def fit(
     )
     learned_from = (*(start.learned_from if start else ()), *gallery.identities * has_learned)
     recogniser = Recogniser.of(gallery, matchers, degradation, rate)
-    return calibrate(
-        Model(
-            degradation,
-            tuple(steps),
-            arrays,
-            recogniser,
-            stream.mean_face,
-            stream.shape,
-            stream.colour,
-            tuple(dict.fromkeys(learned_from)),
-        )
+    model = Model(
+        degradation,
+        tuple(steps),
+        arrays,
+        recogniser,
+        stream.mean_face,
+        stream.shape,
+        stream.colour,
+        tuple(dict.fromkeys(learned_from)),
     )
+    return calibrate(measured_at_fit(stages_key, model, training))
 
 
 def _checked_config(stages: Any, degradation: Operator | None) -> Config:
@@ -138,6 +140,11 @@ def _checked_config(stages: Any, degradation: Operator | None) -> Config:
             f"degradation must be an Operator, such as Degradation(), not {degradation!r}"
         )
     return Config(degradation or config.degradation, config.stages).replace()
+
+
+def _with_network(matcher: Matcher) -> Matcher:
+    needs_one = isinstance(matcher, Embedding) and matcher.network is None
+    return with_settings(matcher, network=identity_network()) if needs_one else matcher
 
 
 def _fit_stages(

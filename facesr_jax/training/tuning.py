@@ -28,10 +28,11 @@ from facesr_jax.training.knobs import Knob, choose_knobs, moved
 from facesr_jax.training.starts import starting_arrays
 from facesr_jax.training.streams import Images, Stream
 from facesr_jax.training.supervision import Recorder
+from facesr_jax.training.uncertainty import MOST_FACES, measured
 
 Loss = Callable[[Float[Array, "H W"], Float[Array, "H W"]], Array]
 
-DEFAULT_STEPS = 800
+DEFAULT_STEPS = 400
 
 _MOST_VALIDATION_FACES = 64
 
@@ -53,7 +54,7 @@ def tune(
     start: Model | None = None,
     train: Sequence[str] | None = None,
     steps: int = DEFAULT_STEPS,
-    batch_size: int = 4,
+    batch_size: int = 8,
     validation: float = 0.1,
     loss: Loss = log_squared_error,
     optimiser: optax.GradientTransformation | None = None,
@@ -86,6 +87,8 @@ def tune(
     """
     if steps < 1 or batch_size < 1 or not 0 < validation < 1:
         raise ValueError("steps and batch size must be at least 1, and validation between 0 and 1")
+    if model.is_roster:
+        raise ValueError("a roster's vectors would go stale; tune the model first, and then enroll")
     model = model if start is None else _with_networks_of(start, model)
     knobs, gallery = choose_knobs(model, train), model.recogniser.gallery
     stream = Stream(
@@ -120,7 +123,16 @@ def tune(
     # Exemplars that were trained themselves are not made anew for a new operator.
     trained = {knob.address[0] - 1 for knob in knobs if not knob.is_setting}
     arrays = [(tuned if n in trained else followed).arrays[n] for n in range(len(model.stages))]
-    return calibrate(dataclasses.replace(followed, arrays=tuple(arrays)))
+    tuned, rows = dataclasses.replace(followed, arrays=tuple(arrays)), split[1][:MOST_FACES]
+    if tuned.uncertainty is not None:
+        examples = _unseen(stream.read(rows))
+        tuned = measured(split_key, tuned, examples, owners[rows, None] == gallery.owners)
+    return calibrate(tuned)
+
+
+def _unseen(examples: Examples) -> Examples:
+    """A basis or a dictionary that was fitted on these faces never saw their mirror images."""
+    return Examples(examples.faces[..., ::-1]) if examples.lows is None else examples
 
 
 def _trainer(
@@ -150,10 +162,7 @@ def _trainer(
         return scores(offsets, model, examples, batch.rows)[0].mean()
 
     def judge(offsets: Any, model: Model, batch: Batch) -> tuple[Array, Array]:
-        examples = batch.examples
-        if examples.lows is None:
-            # A basis or a dictionary that was fitted on these faces never saw their mirror images.
-            examples = completed(key, model.degradation, Examples(examples.faces[..., ::-1]))
+        examples = completed(key, model.degradation, _unseen(batch.examples))
         return scores(offsets, model, examples, batch.rows)
 
     def constrain(offsets: Any, model: Model) -> Any:

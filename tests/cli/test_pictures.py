@@ -88,18 +88,49 @@ def test_the_narrowest_crops_are_enlarged(shape, options, facesr, tmp_path):
     assert levels("o/a.png").mean() == pytest.approx(102, abs=5)
 
 
-def test_a_file_that_cannot_be_computed_fails_alone(facesr, tmp_path, monkeypatch):
-    def compute(function, model, low):
-        if low.shape[-1] == 5:
-            raise ValueError("it is too odd")
-        return [low]
+def test_files_that_cannot_be_computed_do_not_stop_the_rest(facesr, tmp_path, monkeypatch):
+    def compute(model, crops):
+        yield 1, [crops[1]]
+        raise ValueError("it is too odd")
 
-    monkeypatch.setattr(hallucinate, "across_devices", compute)
+    monkeypatch.setattr(hallucinate, "sharpened_crops", compute)
     write_grey(tmp_path / "in/a.png", np.ones((5, 5)))
     write_grey(tmp_path / "in/b.png", np.ones((6, 6)))
     status, _, err = facesr("hallucinate", "in", "--out", "o")
     assert (status, err) == (1, "Error: in/a.png: it is too odd\n1 of 2 files failed.\n")
     assert [path.name for path in (tmp_path / "o").iterdir()] == ["b.png"]
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "A.JPEG", "a.webp", "a.png"])
+def test_one_picture_goes_to_a_file_of_the_format_that_its_name_says(name, facesr, tmp_path):
+    exif = Image.Exif()
+    exif[0x8769] = {0x9003: "1998:07:04 10:20:30"}
+    profile = pictures.p3_profile(1.5)
+    Image.fromarray(RGB).save("in/a.png", dpi=(600, 400), exif=exif, icc_profile=profile)
+    assert facesr("restore", "in", "--out", name, "--strength", 0, *COMMANDS["restore"][1])[0] == 0
+    assert {path.name for path in tmp_path.iterdir()} == {"in", name}
+    with Image.open(name) as image:
+        assert image.format == Image.registered_extensions()[name[1:].lower()]
+    made, plain = fs.io.read_picture(name), fs.io.read_picture("in/a.png")
+    assert (made.profile, made.taken) == (profile, plain.taken)
+    assert made.dpi == pytest.approx((2400, 1600), 1e-3)
+    assert np.abs(made.pixels - plain.resized(made.shape).pixels.clip(0, 1)).mean() < 0.01
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (("--out", "a.jpg"), "2 inputs"),
+        (("--out", "o", "--strength", "nan"), "strength must"),
+        (("--out", "o", "--confidence", 75), "confidence must"),
+        (("--out", "o", "--detector", "in/a.png"), "not a YuNet"),
+    ],
+)
+def test_restore_refuses_senseless_options(options, cause, facesr, tmp_path):
+    for name in "ab":
+        Image.fromarray(RGB).save(f"in/{name}.png")
+    status, _, err = facesr("restore", "in", *options)
+    assert (status, cause in err, len(list(tmp_path.iterdir()))) == (1, True, 1)
 
 
 def test_force_removes_an_old_uncertainty_map_and_nothing_else(facesr, tmp_path):
@@ -122,7 +153,7 @@ def test_force_removes_an_old_sheet_of_faces_and_nothing_else(facesr, tmp_path, 
         Image.fromarray(RGB).save(f"in/{name}.png")
     facesr("restore", "in", "--out", "o", *COMMANDS["restore"][1])
     write_grey(tmp_path / "o/b.faces.png", np.ones((2, 2)))
-    monkeypatch.setattr(fs.photo, "Detector", lambda weights: lambda picture: [])
+    monkeypatch.setitem(sys.modules, "cv2", None)
     assert facesr("restore", "in", "--out", "o", "--force")[0] == 0
     assert [path.name for path in tmp_path.glob("o/*.faces.png")] == ["b.faces.png"]
 

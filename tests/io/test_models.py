@@ -87,7 +87,7 @@ def test_a_file_of_format_2_gives_what_its_release_gave():
 
 
 def test_the_built_in_model_is_small_and_holds_no_face():
-    assert models.BUILT_IN.stat().st_size < 5e6
+    assert models.BUILT_IN.stat().st_size < 10e6
     assert [type(stage) for stage in fs.builtin_model().stages] == [fs.LearnedPrior]
     assert fs.builtin_model().recogniser.gallery.faces.size == 0
 

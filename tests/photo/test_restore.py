@@ -1,3 +1,4 @@
+import json
 import sys
 
 import huggingface_hub
@@ -9,7 +10,7 @@ from skimage import data
 import facesr_jax as fs
 from facesr_jax.io import Picture
 from facesr_jax.photo.alignment import frame_eyes, locate_eyes
-from facesr_jax.photo.restoration import blur_factor
+from facesr_jax.photo.resolution import blur_factor, find_blocks
 from tests.support import SHARED, levels, needs_shared
 
 ASTRONAUT = Image.fromarray(data.astronaut()[:256, 96:352])
@@ -33,19 +34,49 @@ def gain(restored, plain, truth=ASTRONAUT):
     return after - before
 
 
-def test_only_the_faces_luma_changes_and_for_the_better():
-    small = picture(shrunk())
-    plain, result = (
-        small.resized((256, 256)),
-        fs.photo.restore(fs.builtin_model(), small, [EYES / 4]).picture,
-    )
-    assert gain(result, plain) > 1
-    change = result.pixels - plain.pixels
-    assert np.ptp(change, axis=-1).max() < 1e-5
-    assert abs(change[FACE].mean()) < 0.5 / 255
+def restored(image, *faces, **options):
+    return fs.photo.restore(fs.builtin_model(), picture(image), faces, **options)
+
+
+def test_the_whole_picture_gains_in_every_colour_and_the_face_most_with_its_close_up():
+    plain, truth = picture(shrunk()).resized((256, 256)), picture(ASTRONAUT).pixels
+    alone, helped = (restored(shrunk(), *faces).picture for faces in ([], [EYES / 4]))
+    before, after = (np.mean((x.pixels - truth)[190:] ** 2, axis=(0, 1)) for x in (plain, helped))
+    assert (after < 0.8 * before).all()
+    assert gain(helped, plain) > gain(alone, plain) > 1
+    change = helped.pixels - alone.pixels
     rows, columns = np.nonzero(change[..., 0])
     assert np.abs(change[[rows.min(), rows.max()]]).max() < 1 / 255
     assert np.abs(change[:, [columns.min(), columns.max()]]).max() < 1 / 255
+
+
+def test_strength_scales_the_change():
+    plain = picture(shrunk()).resized((192, 192)).pixels
+    half, whole = (restored(shrunk(), scale=3, strength=x).picture.pixels for x in (0.5, 1))
+    np.testing.assert_allclose(2 * (half - plain), whole - plain, atol=1e-5)
+
+
+def test_a_sideways_face_gains_as_an_upright_one_does():
+    eyes = np.stack([EYES[:, 1], 256 - EYES[:, 0]], axis=1) / 4
+    upright = restored(shrunk(), EYES / 4).picture
+    turned = Picture(np.rot90(restored(np.rot90(shrunk()), eyes).picture.pixels, -1))
+    assert abs(gain(turned, upright)) < 0.1
+
+
+@pytest.mark.parametrize("blocks", [64, 41])
+def test_a_pixelated_face_is_restored_from_its_blocks(blocks):
+    coarse = ASTRONAUT.resize((blocks, blocks), Image.BOX).resize((256, 256), Image.NEAREST)
+    grid = find_blocks(picture(coarse).grey, EYES)
+    assert grid.side == pytest.approx(256 / blocks, rel=0.01)
+    assert abs(grid.corner - np.round(grid.corner * blocks / 256) * 256 / blocks).max() < 0.6
+    result = restored(coarse.crop((0, 0, 220, 220)), EYES, scale=1)
+    assert result.treatments == ["unpixelated"]
+    assert gain(result.picture, picture(coarse)) > 2
+
+
+def test_jpegs_blocks_are_not_taken_for_pixelation(tmp_path):
+    ASTRONAUT.filter(ImageFilter.GaussianBlur(3)).save(tmp_path / "a.jpg", quality=30)
+    assert find_blocks(fs.io.read_picture(tmp_path / "a.jpg").grey, EYES) is None
 
 
 def test_a_face_found_twice_is_not_sharpened_twice():
@@ -106,12 +137,17 @@ def test_the_eyes_of_a_tighter_frame_are_located():
     np.testing.assert_allclose(locate_eyes(face), eyes, atol=1.5)
 
 
-def test_given_eyes_need_no_extra(facesr, tmp_path, monkeypatch):
+def test_without_the_extra_it_restores_all_the_same(facesr, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "cv2", None)
     shrunk().save(tmp_path / "a b.jpg")
     run = ("restore", tmp_path / "a b.jpg", "--out", tmp_path / "o")
-    assert "photo extra" in facesr(*run)[2]
-    assert facesr(*run, "--eyes", "37.7,26,27,25.4", "--scale", 3)[0] == 0
+    status, out, err = facesr(*run, "--format", "webp")
+    assert (status, "photo extra" in err, "faces not looked for" in out) == (0, True, True)
+    assert levels(tmp_path / "o/a b.webp").shape == (256, 256, 3)
+    out = facesr(*run, "--eyes", "37.7,26,27,25.4", "--scale", 3, "--json")[1]
+    (face,) = json.loads(out)["faces"]
+    assert face["done"] == "sharpened"
+    np.testing.assert_allclose(face["box"], [20, 18, 24, 24], atol=1)
     assert levels(tmp_path / "o/a b.png").shape == (192, 192, 3)
     assert (tmp_path / "o/a b.faces.png").exists()
 
@@ -173,6 +209,15 @@ def test_small_faces_are_found_and_no_face_is_said(facesr, tmp_path):
     assert status == 0
     assert "coins.png: no face found" in out
     assert "tiny.png: 1 face restored" in out
+
+
+@needs_shared
+@pytest.mark.parametrize("turns", range(4))
+def test_a_face_is_found_however_the_picture_is_turned(turns):
+    (face,) = fs.photo.Detector(DETECTOR).find(picture(np.rot90(shrunk(), turns)))
+    eyes = ((EYES / 4 - 32) @ [1, 1j] * (-1j) ** turns).view(float).reshape(2, 2) + 32
+    np.testing.assert_allclose(face.eyes, eyes, atol=1.5)
+    assert ((face.box[:2] < eyes) & (eyes < face.box[:2] + face.box[2:])).all()
 
 
 @needs_shared

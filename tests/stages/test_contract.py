@@ -20,9 +20,9 @@ every_config = pytest.mark.parametrize("name", SMALL)
 
 
 def test_the_configs_here_cover_every_config_and_stage():
-    assert set(SMALL) == set(fs.io.config_names())
+    assert {*SMALL, "scratch"} == set(fs.io.config_names())  # At a small size it is `learned`.
     used = {type(stage) for name in SMALL for stage in fs.load_config(name).stages}
-    assert used == {kind for kind in SHIPPED.values() if issubclass(kind, STEPS)}
+    assert used | {fs.Embedding} == {kind for kind in SHIPPED.values() if issubclass(kind, STEPS)}
 
 
 @every_config

@@ -116,6 +116,9 @@ class Spy(fs.Stage):
     def fit(self, key, training):
         return {"estimates": training.estimates}
 
+    def apply(self, arrays, degradation, low, estimate):
+        return estimate, {}
+
 
 @pytest.mark.parametrize(
     "first", [fs.PatchMRF(readout="map", candidates=2), fs.NMFSubspace(rank=12)]

@@ -107,7 +107,7 @@ def test_training_begins_from_another_models_weights():
     assert after > before - 0.05
     assert np.corrcoef(*(x.arrays[0]["exit"].ravel() for x in (start, begun)))[0, 1] > 0.99
     assert begun.learned_from == start.learned_from
-    with pytest.raises(ValueError, match="same sizes and scale"):
+    with pytest.raises(ValueError, match="same sizes"):
         fs.fit(KEY, [fs.LearnedPrior(channels=4, blocks=1)], images, start=start)
     with pytest.raises(ValueError, match="shares no network"):
         fs.fit(KEY, [brief], images, start=model("backprojection"))

@@ -14,7 +14,7 @@ from facesr_jax.io import profiles
 from facesr_jax.io.formats import code_points, common
 from facesr_jax.io.formats.metadata import date_as_exif
 from facesr_jax.io.formats.samples import Samples, split_alpha, to_unit_range
-from facesr_jax.io.picture import Picture
+from facesr_jax.io.picture import Picture, as_levels
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _END_OF_HEADER = 33
@@ -54,15 +54,11 @@ def decode(image: Image.Image, file: BinaryIO) -> Samples:
 
 def encode(picture: Picture, file: BinaryIO, origin: str | None) -> None:
     """Write a picture with its profile, print size and capture date."""
-    planes = picture.pixels
-    if picture.alpha is not None:
-        planes = np.dstack([planes, picture.alpha])
-    levels = np.round(np.clip(planes, 0, 1) * (2**picture.bits - 1))
-    bare = io.BytesIO()
+    levels, bare = as_levels(picture, picture.bits), io.BytesIO()
     if picture.bits == 16:
-        bare.write(imagecodecs.png_encode(np.ascontiguousarray(levels, np.uint16)))
+        bare.write(imagecodecs.png_encode(np.ascontiguousarray(levels)))
     else:
-        Image.fromarray(levels.astype(np.uint8)).save(bare, "PNG")
+        Image.fromarray(levels).save(bare, "PNG")
 
     chunks = {}
     if picture.profile:

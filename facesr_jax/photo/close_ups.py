@@ -1,0 +1,158 @@
+"""A second look at each face: upright, mirrored, and at its real resolution."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array
+from PIL import Image
+
+from facesr_jax.model import Model
+from facesr_jax.ops.colour import LUMA_WEIGHTS
+from facesr_jax.ops.filters import gaussian_blur
+from facesr_jax.ops.operators import Degradation
+from facesr_jax.ops.resizing import enlarge, resample
+from facesr_jax.ops.warping import warp
+from facesr_jax.photo.alignment import (
+    Eyes,
+    aligned_face,
+    face_middle,
+    face_width,
+    locate_eyes,
+    quarter_turns,
+    refine_eyes,
+)
+from facesr_jax.photo.resolution import blur_factor, find_blocks
+from facesr_jax.pipeline import hallucinate
+from facesr_jax.tiles import sharpened_crops
+
+Treatment = Literal["sharpened", "deblurred", "unpixelated", "already sharp"]
+
+WIDEST_FACE = 96
+"""A face with more real pixels across than this has nothing to gain from a close-up."""
+
+_FRAME_IN_FACE_WIDTHS = 2.0
+# The network undoes this much blur by itself, and so a face that is reduced is left with it.
+_BLUR_LEFT = 1.4
+_LEAST_REDUCTION = 1.6
+_WIDEST_LEARNED_FACE = 45
+_RUNG = 8
+
+
+class View(NamedTuple):
+    """A face and its surroundings at their real resolution.
+
+    Attributes:
+        low: The pixels, grey or RGB, not turned.
+        box: Where they lie in the photograph, as [[left, top], [right, bottom]].
+        eyes: The eyes in the photograph.
+        treatment: What kind of face it is.
+    """
+
+    low: np.ndarray
+    box: np.ndarray
+    eyes: Eyes
+    treatment: Treatment
+
+    @property
+    def own_eyes(self) -> Eyes:
+        """The eyes in `low`."""
+        return (self.eyes - self.box[0]) * self.low.shape[1::-1] / (self.box[1] - self.box[0])
+
+
+class CloseUp(NamedTuple):
+    """A view's result, and the share that it has beside the whole picture's."""
+
+    view: View
+    image: np.ndarray
+    share: float
+
+
+def frame_of(eyes: Eyes) -> np.ndarray:
+    """Return the square about a face that its close-up covers, as two corners."""
+    return face_middle(eyes) + np.array([[-0.5], [0.5]]) * _FRAME_IN_FACE_WIDTHS * face_width(eyes)
+
+
+def view_of(seen: np.ndarray, eyes: Eyes) -> View:
+    """Cut a face out of what a photograph shows, reduced if it is blurred or pixelated."""
+    size, width = np.array(seen.shape[1::-1]), face_width(eyes)
+    start = np.floor(frame_of(eyes)[0]).astype(int).clip(0, size - 1)
+    stop = np.ceil(frame_of(eyes)[1]).astype(int).clip(start + 1, size)
+    low, box = seen[start[1] : stop[1], start[0] : stop[0]], np.array([start, stop], float)
+    grey = as_grey(low)
+    if (blocks := find_blocks(grey, eyes - start)) and width / blocks.side <= WIDEST_FACE:
+        first = (blocks.corner + 0.25) % blocks.side - 0.25
+        counts = np.maximum((stop - start + 0.25 - first) // blocks.side, 1).astype(int)
+        box = np.clip([first, first + counts * blocks.side], 0, stop - start)
+        low = resample(low, (counts[1], counts[0]), box=box, kernel=Image.Resampling.BOX)
+        return View(low, start + box, eyes, "unpixelated")
+    factor = blur_factor(grey, eyes - start)
+    if width / factor > WIDEST_FACE:
+        return View(low, box, eyes, "already sharp")
+    reduction = np.clip(width / _WIDEST_LEARNED_FACE, factor / _BLUR_LEFT, factor)
+    if reduction < _LEAST_REDUCTION:
+        return View(low, box, eyes, "sharpened")
+    across, down = np.maximum(np.round((stop - start) / reduction), 1).astype(int)
+    return View(resample(low, (down, across)), box, eyes, "deblurred")
+
+
+def close_ups(model: Model, views: Sequence[View]) -> list[CloseUp]:
+    """Return the model's result for each view that has something to gain."""
+    views = [view for view in views if view.treatment != "already sharp"]
+    if model.shape is not None:
+        target = locate_eyes(np.asarray(model.mean_face)) / model.degradation.scale
+        return [CloseUp(view, _by_fitted_model(model, view, target), 1.0) for view in views]
+    turns = [quarter_turns(view.eyes) for view in views]
+    # The whole picture's result already is the plain look at an upright face.
+    looks = [
+        (number, way)
+        for number, view in enumerate(views)
+        for way in ((1, -1) if turns[number] or view.treatment != "sharpened" else (-1,))
+    ]
+    results: list[list[np.ndarray]] = [[] for _ in views]
+    crops = [np.rot90(views[number].low, turns[number])[:, ::way] for number, way in looks]
+    for index, made in sharpened_crops(model, crops):
+        number, way = looks[index]
+        results[number].append(np.rot90(made.image[:, ::way], -turns[number]))
+    return [
+        CloseUp(view, np.mean(images, axis=0), len(images) / 2)
+        for view, images in zip(views, results, strict=True)
+    ]
+
+
+def as_grey(seen: np.ndarray) -> np.ndarray:
+    """Return the luma of grey or RGB pixels."""
+    return seen if seen.ndim == 2 else seen @ LUMA_WEIGHTS
+
+
+def _by_fitted_model(model: Model, view: View, target: Eyes) -> np.ndarray:
+    """Return the view with the luma that a model finds for it in its own frame."""
+    scale, (height, width) = model.degradation.scale, view.low.shape[:2]
+    # Sizes come from a ladder, so that few are compiled.
+    grey = np.pad(as_grey(view.low), ((0, -height % _RUNG), (0, -width % _RUNG)), mode="edge")
+    eyes, frame = refine_eyes(grey, view.own_eyes), model.input_shape or ()
+    upright = aligned_face(grey, eyes, (frame[0], frame[1]), target)
+    change = np.asarray(_detail(model, grey, eyes, upright, target))
+    change = change[: scale * height, : scale * width]
+    plain = resample(view.low, change.shape)
+    return plain + (change if plain.ndim == 2 else change[..., None])
+
+
+@jax.jit
+def _detail(model: Model, low: Array, eyes: Array, upright: Array, target: Array) -> Array:
+    """Carry the detail found in the model's frame back, and make it agree with the photograph."""
+    scale = model.degradation.scale
+    plain = enlarge(low, scale)
+    detail = hallucinate(model, upright) - enlarge(upright, scale)
+    weights = np.outer(*(fade(np.linspace(0, 1, size), 0.1) for size in detail.shape))
+    moved = warp(detail * weights, target * scale, eyes * scale, (plain.shape[0], plain.shape[1]))
+    change = Degradation(scale, "bicubic", noise=2.0).project(plain + moved, low) - plain
+    # A slow change of brightness would show as a seam.
+    return change - gaussian_blur(change, 2.0 * scale)
+
+
+def fade(places: np.ndarray, margin: float) -> np.ndarray:
+    """Return weights that rise smoothly over a margin from 0, and fall over one before 1."""
+    ramp = (np.minimum(places, 1 - places) / margin).clip(0, 1)
+    return ramp**2 * (3 - 2 * ramp)

@@ -1,0 +1,190 @@
+"""The identity network, embeddings and rosters."""
+
+import json
+import sys
+from functools import cache
+from importlib import metadata
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from PIL import Image
+from skimage import data
+
+import facesr_jax as fs
+from facesr_jax.io import identity
+from facesr_jax.recognition import roster
+from facesr_jax.recognition.enrolment import enroll_profiles
+from tests.support import BICUBIC, KEY, SHARED, faces, model, needs_shared, probes
+
+DETECTOR = SHARED / "models/face_detection_yunet_2023mar.onnx"
+CHIP = data.astronaut()[46:196, 150:300]
+# What dlib 20 gives for those pixels, at every sixteenth place.
+DLIBS = [-0.07397, -0.12848, -0.13769, 0.1213, 0.17524, -0.01237, -0.1117, 0.16323]
+
+
+def blocks(chips):
+    """A stand-in for a network: the brightness of 10x10 blocks, about its mean."""
+    means = chips.reshape(len(chips), 10, 15, 10, 15, 3).mean(axis=(2, 4, 5))
+    return means - means.mean(axis=(1, 2), keepdims=True)
+
+
+@fs.pytree
+class Blocks(fs.Embedder):
+    def __call__(self, chips):
+        return blocks(chips)
+
+
+@cache
+def small_roster():
+    images, labels = faces((48, 40), 8, 3)
+    return fs.enroll(fs.empty_roster(Blocks()), images, labels)
+
+
+def test_the_network_gives_dlibs_vector_and_a_gradient():
+    def first(network, chip):
+        vector = network(chip[None])[0]
+        return vector[0], vector
+
+    both = jax.jit(jax.grad(first, 1, has_aux=True))
+    slope, vector = both(fs.identity_network(), CHIP / np.float32(255))
+    np.testing.assert_allclose(vector[::16], DLIBS, atol=1e-4)
+    step = 0.05 * slope / np.linalg.norm(slope)
+    moved = both(fs.identity_network(), CHIP / np.float32(255) + step)[1]
+    assert moved[0] - vector[0] == pytest.approx(np.vdot(slope, step), rel=0.2)
+    assert "face_recognition_models" not in sys.modules
+
+
+def test_without_the_extra_a_request_says_what_to_install(facesr, tmp_path, monkeypatch):
+    def absent(name):
+        raise metadata.PackageNotFoundError(name)
+
+    identity._weights.cache_clear()
+    monkeypatch.setattr(metadata, "distribution", absent)
+    Image.fromarray(CHIP).save(tmp_path / "ann.png")
+    status, _, err = facesr("enroll", tmp_path, "--align", "--out", tmp_path / "people.npz")
+    assert (status, 'pip install ".[identity]"' in err) == (1, True)
+
+
+def test_any_function_is_a_matcher_but_cannot_be_saved(tmp_path):
+    (images, labels), low = faces(people=4), probes()[1][:4]
+    matcher = fs.Embedding(blocks, eye_distance=0.35, eye_height=0.35)
+    fitted = fs.fit(KEY, [fs.Projection(), matcher], images, labels=labels, degradation=BICUBIC)
+    assert fs.recognize(fitted, low).scores.argmax(axis=1).tolist() == [0, 1, 2, 3]
+    with pytest.raises(ValueError, match="subclass Embedder"):
+        fs.save(fitted, tmp_path / "m")
+
+
+def test_a_roster_keeps_no_pixels_and_recognises_with_a_gradient(tmp_path):
+    fs.save(small_roster(), tmp_path / "m")
+    loaded, (truth, _, labels) = fs.load(tmp_path / "m", stages=[Blocks]), probes((24, 20), 8)
+    assert loaded.recogniser.gallery.faces.size == 0
+
+    def own_scores(model, low):
+        found = fs.recognize(model, low)
+        return jnp.trace(found.scores), found
+
+    slope, found = jax.jit(jax.grad(own_scores, 1, has_aux=True))(loaded, truth)
+    assert np.sum(found.scores.argmax(axis=1) == np.arange(8)) >= 5
+    assert set(found.identity) <= {*labels, None}
+    assert 0 < np.abs(slope).max() < np.inf
+
+
+def test_enrolling_one_more_leaves_the_rest_and_removing_undoes_it(monkeypatch):
+    before, calls, original = small_roster(), [], roster.vector_of
+    monkeypatch.setattr(roster, "vector_of", lambda *x: calls.append(1) or original(*x))
+    after = fs.enroll(before, faces((48, 40), 1, 1, 9)[0], ["new"])
+    assert len(calls) == len(roster.WIDTHS)
+    again = fs.remove(after, "new")
+    for ours, theirs in zip(*(jax.tree.leaves(x.recogniser) for x in (again, before)), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-6)
+
+
+def crowd(random, people, each):
+    """Return profiles of made-up people, who grow alike as their faces shrink, and their names."""
+    detail = np.array([1, 0.9, 0.8, 0.7, 0.6])[:, None]
+    middles = random.normal(size=(people, 1, 1, 32))
+    vectors = detail * (middles + 0.4 * random.normal(size=(people, each, 1, 32))) / 32**0.5
+    return vectors.reshape(-1, 5, 32).astype("f"), np.arange(people).repeat(each).astype(str)
+
+
+def test_among_a_thousand_people_each_size_names_few_strangers_and_the_tiniest_no_one(random):
+    vectors, names = crowd(random, 1500, 2)
+    people = enroll_profiles(fs.empty_roster(Blocks()), vectors[:2000:2], names[:2000:2], ())
+    for rung, width in enumerate([200, 28, 19, 14, 10]):
+        scores, known = roster.judge(people, vectors[1::2, rung], np.full(1500, width))
+        assert np.mean(known[:1000] & (scores[:1000].argmax(axis=1) == np.arange(1000))) > 0.9
+        assert 0.01 < known[1000:].mean() < 0.07
+    assert not roster.judge(people, vectors[1::2, 4], np.full(1500, 9))[1].any()
+
+
+def test_one_person_under_two_names_is_reported_and_leaves_the_limits(random, caplog):
+    (vectors, names), empty = crowd(random, 12, 4), fs.empty_roster(Blocks())
+    clean = enroll_profiles(empty, vectors, list(names), ())
+    split = enroll_profiles(empty, vectors, ["twin"] * 2 + list(names[2:]), ())
+    (message,) = caplog.messages
+    assert "(of twin)" in message
+    assert "(of 0)" in message
+    limits = (x.recogniser.calibration.thresholds for x in (split, clean))
+    np.testing.assert_allclose(*limits, rtol=0.15)
+
+
+def test_identity_is_a_metric_and_a_loss():
+    (truth, low, _), loss = probes(), fs.identity_loss(30.0, blocks)
+    scored = fs.evaluate(model("backprojection"), truth, low=low, metrics={"who": loss.distance})
+    assert 0 < scored.means("model")["who"] < scored.means("bicubic")["who"]
+    assert loss(truth[1], truth[0]) > fs.identity_loss(0.0, blocks)(truth[1], truth[0]) + 1
+
+
+def test_whole_faces_are_told_apart_under_light_from_a_new_side(random):
+    images, labels = faces(people=4, each=1)
+    down, across = np.meshgrid(np.linspace(-1, 1, 32), np.linspace(-1, 1, 28), indexing="ij")
+
+    def lit(angles):
+        lamps = [(0.3 + np.cos(x) * across + np.sin(x) * down).clip(0.02, 1) for x in angles]
+        return (images[:, None] * lamps).reshape(-1, 32, 28)
+
+    gallery, names = lit(np.arange(20) * np.pi / 10), np.repeat(labels, 20)
+    matchers = [fs.PatchVoting(), fs.WholeFace()]
+    fitted = fs.fit(KEY, matchers, gallery, labels=names, degradation=BICUBIC)
+    low = fs.metrics.quantise(BICUBIC(lit(random.uniform(0, 7, 3))))
+    assert fs.vote_map(fitted, low).shape == (12, 1, 1, 4)
+    assert fs.recognize(fitted, low).scores.argmax(axis=1).tolist() == [n // 3 for n in range(12)]
+
+
+@needs_shared
+def test_photographs_go_in_and_names_come_out(facesr, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    ann, bob = sorted(x for x in (SHARED / "faces/london").iterdir() if x.is_dir())[:2]
+
+    def save(name, *paths, side=150, turns=0):
+        row = np.hstack([Image.open(path).resize((side, side), Image.LANCZOS) for path in paths])
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(np.rot90(row, turns)).save(name)
+
+    save("people/ann/sideways.png", ann / "neutral.jpg", turns=1)
+    save("people/ann/with bob.png", bob / "neutral.jpg", ann / "neutral.jpg")
+    save("people/cy/unclear.png", bob / "neutral.jpg", ann / "neutral.jpg")
+    save("in/both.png", bob / "smiling.jpg", ann / "smiling.jpg", side=56)
+    Image.fromarray(data.coins()[:90, :90]).save("in/coins.png")
+    status, _, err = facesr("enroll", "people", "--align", "--out", "m", "--detector", DETECTOR)
+    assert (status, "unclear.png: of its 2 faces" in err, "ann (2)" in err) == (0, True, True)
+    assert "vectors of 2 faces, and no photograph" in facesr("info", "m")[1]
+
+    run = ("recognize", "in", "--model", "m", "--align", "--detector", DETECTOR)
+    out = facesr(*run, "--json", "--report", "r")[1]
+    stranger, known, nobody = map(json.loads, out.splitlines())
+    assert (stranger["identity"], known["identity"], nobody["note"]) == (
+        None,
+        "ann",
+        "no face found",
+    )
+    assert stranger["box"][0] < 56 < known["box"][0] < known["box"][0] + known["box"][2] < 112
+    assert (tmp_path / "r/both.png").exists()
+
+    facesr(*run, "--out", "lines")
+    lines = (tmp_path / "lines").read_text().splitlines()
+    (tmp_path / "lines").write_text("\n".join(lines[::2]))
+    assert "Recognised 1 into lines; 1 were" in facesr(*run, "--out", "lines", "--resume")[2]
+    assert (tmp_path / "lines").read_text().splitlines() == lines
