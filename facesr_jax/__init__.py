@@ -2,6 +2,7 @@
 
 from facesr_jax import io, metrics, ops, photo, solvers
 from facesr_jax.evaluation import Evaluation, evaluate
+from facesr_jax.frames import hallucinate_frames
 from facesr_jax.io.configs import Config, load_config
 from facesr_jax.io.identity import identity_network
 from facesr_jax.io.models import builtin_model, load, save
@@ -90,6 +91,7 @@ __all__ = [
     "hallucinate",
     "hallucinate_colour",
     "hallucinate_crops",
+    "hallucinate_frames",
     "identity_loss",
     "identity_network",
     "io",

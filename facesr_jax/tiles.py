@@ -143,7 +143,7 @@ def _on_canvases(
             start = estimates[number] if estimates else resample(crops[number], shape)
             starts[row, :, *scaled(region, scale)] = np.atleast_3d(start).transpose(2, 0, 1)
             inside[row, *region] = True
-        images, spreads = across_devices(_refined, model, (starts, inside))
+        images, spreads = across_devices(refined, model, (starts, inside))
         for row, number, region in placed:
             image = images[row, :, *scaled(region, scale)].transpose(1, 2, 0)
             image = image if crops[number].ndim == 3 else image @ LUMA_WEIGHTS
@@ -166,7 +166,8 @@ def _packed(shapes: Sequence[tuple[int, int]], side: int) -> list[dict[int, Regi
     return canvases
 
 
-def _refined(model: Model, batch: tuple[Array, Array]) -> tuple[Array, Array]:
+def refined(model: Model, batch: tuple[Array, Array | None]) -> tuple[Array, Array]:
+    """Return a local model's results and uncertainty, from RGB planes and the cells in use."""
     starts, inside = batch
     model = in_precision(model, starts.dtype)
     (stage,), (weights,) = model.stages, model.arrays

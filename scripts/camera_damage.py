@@ -36,9 +36,9 @@ def still(random: Generator, truth: Image.Image) -> np.ndarray:
     if random.random() < 0.04:
         low = _interlaced(random, seen, low, kernel)
     low = _Sensor(random, truth, share=0.52, most=18).record(random, low)
-    if (chance := random.random()) < 0.06:
+    if (chance := random.random()) < (0.13 if seen is truth else 0.02):
         low = _enlarged_before(random, low)
-    elif chance < 0.09:
+    elif chance > 0.97:
         low = low.filter(ImageFilter.UnsharpMask(1, int(random.integers(30, 120)), 0))
     if (chance := random.random()) < 0.39:
         low = _saved(random, low, "JPEG")
@@ -47,35 +47,35 @@ def still(random: Generator, truth: Image.Image) -> np.ndarray:
     elif 0.39 <= chance < 0.45:
         low = _saved(random, low, "WEBP")
     elif 0.45 <= chance < 0.50:
-        return _through_h264([low], random.uniform(14, 32))[0]
+        return through_h264([low], random.uniform(14, 32))[0]
     return np.asarray(low)
 
 
 def burst(random: Generator, truth: Image.Image) -> tuple[np.ndarray, np.ndarray]:
-    """Return one frame, and a mean of it and its neighbours such as `merge_frames` makes.
+    """Return one frame, and a mean of it and its neighbours such as `ops.merging` makes.
 
     The neighbours are moved back imperfectly, and count less or not at all in some places.
     """
-    side, count, reach = truth.width, int(random.integers(2, 18)), _MOST_SHAKE
-    seen = _through_lens(random, truth) if random.random() < 0.5 else truth
+    side, count, reach = truth.width, int(random.triangular(2, 18, 18)), _MOST_SHAKE
+    seen = _through_lens(random, truth) if random.random() < 0.3 else truth
     wide = np.pad(seen, ((reach, reach), (reach, reach), (0, 0)), mode="reflect")
     shake = random.choice([0, 1, reach], p=[0.12, 0.25, 0.63])
     moves = random.integers(-shake, shake + 1, (count, 2))
     moves[count // 2] = 0
-    kernel = _Kernel.BOX if random.random() < 0.4 else _kernel(random)
-    sensor = _Sensor(random, truth, share=0.92, most=16)
+    kernel = _Kernel.BOX if random.random() < 0.5 else _kernel(random)
+    sensor = _Sensor(random, truth, share=0.9, most=13)
     views = (wide[reach + y :, reach + x :][:side, :side] for y, x in moves)
     frames = [
         sensor.record(random, _reduced(Image.fromarray(view), side // SCALE, kernel))
         for view in views
     ]
-    if (chance := random.random()) < 0.35:
-        lows = _through_h264(frames, random.uniform(14, 30))
+    if (chance := random.random()) < 0.25:
+        lows = through_h264(frames, random.uniform(14, 30))
     else:
         quality = int(random.integers(50, 96))
-        lows = [np.asarray(_coded(x, "JPEG", quality) if chance < 0.45 else x) for x in frames]
+        lows = [np.asarray(_coded(x, "JPEG", quality) if chance < 0.32 else x) for x in frames]
 
-    errors = random.normal(0, random.uniform(0.1, 0.9), moves.shape)
+    errors = random.normal(0, random.triangular(0.1, 0.2, 0.9), moves.shape)
     errors[count // 2] = 0
     trust = random.normal(2.5, 1.5) + _smooth_field(random, side, random.uniform(0, 5))
     total = weights = np.float32(0)
@@ -153,9 +153,10 @@ def _interlaced(
 
 def _enlarged_before(random: Generator, low: Image.Image) -> Image.Image:
     """Lose some resolution, and get the pixels back smoothly or as blocks."""
-    side = round(low.width / random.uniform(1.1, 2.1))
-    kernel = (_Kernel.NEAREST, _Kernel.BILINEAR, _Kernel.BICUBIC)[random.integers(3)]
-    return low.resize((side, side), _Kernel.BOX).resize(low.size, kernel)
+    side = round(low.width / random.uniform(1.1, 2.4))
+    kernel = (_Kernel.NEAREST, _Kernel.BILINEAR, _Kernel.BICUBIC)[min(random.integers(4), 2)]
+    first = _Kernel.BOX if random.random() < 0.5 else _Kernel.BICUBIC
+    return low.resize((side, side), first).resize(low.size, kernel)
 
 
 def _saved(random: Generator, low: Image.Image, kind: str, offset: int = 0) -> Image.Image:
@@ -173,7 +174,8 @@ def _coded(image: Image.Image, kind: str, quality: int, chroma: str = "4:2:0") -
     return Image.open(file).convert("RGB")
 
 
-def _through_h264(frames: list[Image.Image], rate_factor: float) -> list[np.ndarray]:
+def through_h264(frames: list[Image.Image], rate_factor: float) -> list[np.ndarray]:
+    """Return frames as they come back from H.264."""
     encoder, decoder = av.CodecContext.create("libx264", "w"), av.CodecContext.create("h264", "r")
     encoder.width, encoder.height, encoder.pix_fmt = *frames[0].size, "yuv420p"
     encoder.options, encoder.framerate = {"crf": f"{rate_factor:.1f}", "preset": "faster"}, 25

@@ -40,7 +40,7 @@ STAGE = fs.LearnedPrior(
 )
 SIDE = 112
 LONDON_TEST_PEOPLE = 20
-BURST_SHARE = 0.15
+BURST_SHARE = 0.17
 # How often each set is drawn from, and how much it is reduced to make a sharp truth.
 SETS = {"fairface": (0.66, 0.5, 0.6), "portraits": (0.29, 0.41, 1.0), "london": (0.05, 0.25, 0.9)}
 # Draws from here on are of people who are held out.
@@ -135,7 +135,7 @@ def main(
     faces: Path,
     work: Path = Path("builtin-run"),
     out: Path = BUILT_IN,
-    steps: int = 10_000,
+    steps: int = 5400,
     start: Path | None = None,
     seed: int = 0,
 ) -> None:

@@ -21,6 +21,7 @@ LAYERS = [
         "recognition",
     ),
     *(
+        "frames",
         "tiles",
         "pipeline",
         "model",

@@ -20,7 +20,7 @@ _FLAGS = {
         "labels",
         "scale",
         "detector",
-        "confidence",
+        "model",
         "eyes_file",
         "force",
         "resume",

@@ -14,24 +14,27 @@ from facesr_jax.cli import options as o
 from facesr_jax.cli.console import printable, say, with_flags
 from facesr_jax.cli.plugins import load_model, plugin_types
 from facesr_jax.cli.streaming import Run, list_inputs
-from facesr_jax.io.folders import Source
+from facesr_jax.io.clips import is_clip
+from facesr_jax.io.folders import Source, is_image
 from facesr_jax.io.formats import lossy
 from facesr_jax.io.images import read_origin, write_picture
 from facesr_jax.io.picture import Picture
 from facesr_jax.jobs.outputs import plan_outputs, protect
 from facesr_jax.photo.alignment import check_eyes
+from facesr_jax.photo.bursts import MOST_SHOTS
 from facesr_jax.photo.detection import CONFIDENCE, check_confidence, face_at
 from facesr_jax.photo.restoration import check_enlargement
 
 _SHEET_PAIRS_ACROSS = 4
 _SHEET_ORIGIN = "sheet of faces"
 _SUFFIXES = {"png": ".png", "jpeg": ".jpg", "jpg": ".jpg", "webp": ".webp"}
+_CLIP_SUFFIXES = (".mp4", ".mkv")
 
 
 def restore(
     photos: Annotated[list[Path], Argument(metavar="INPUT...", help="Files or folders.")],
     out: Annotated[
-        Path, Option(help="The folder to write to, or for one input a .png, .jpg or .webp file.")
+        Path, Option(help="The folder to write to, or a .png, .jpg, .webp, .mp4 or .mkv file.")
     ],
     model_file: o.OptionalModel = None,
     detector: o.Detector = None,
@@ -46,68 +49,95 @@ def restore(
         Literal["png", "jpeg", "jpg", "webp"] | None,
         Option("--format", case_sensitive=False, help="Of pictures in a folder. [default: png]"),
     ] = None,
+    burst: Annotated[
+        bool, Option("--burst", help="Make one picture of all the shots, framed as the first.")
+    ] = False,
+    lossless: Annotated[
+        bool, Option("--lossless", help="Write clips as FFV1 in MKV, not H.264 in MP4.")
+    ] = False,
     as_json: o.Json = False,
     plugins: o.Plugins = None,
     force: o.Force = False,
 ) -> None:
-    """Enlarge photographs, sharper and cleaner, with most care for the faces."""
+    """Enlarge photographs and clips, sharper and cleaner, with most care for the faces."""
     check_enlargement((1, 1), scale, strength)
     check_confidence(confidence)
     given = None if eyes is None else _parse_eyes(eyes)
     model = load_model(model_file, plugin_types(plugins))
-    is_file = out.suffix.lower() in (".png", *lossy.FORMATS) and not out.is_dir()
+    suffix = "" if out.is_dir() else out.suffix.lower()
+    is_file = suffix in (".png", *lossy.FORMATS, *_CLIP_SUFFIXES)
     sources = list_inputs(photos, None, None if is_file else out)
-    targets = _targets(sources, out, kind, is_file=is_file)
-    outputs = [path for paths in targets.values() for path in paths]
     originals = [*(source.path for source in sources), *filter(None, [model_file, detector])]
-    protect(outputs, originals, replace=force)
-    finder = None if given is not None else _detector(detector, confidence)
+    sources, shots = _first_and_others(sources) if burst else (sources, [])
+    films = {source for source in sources if is_clip(source.path) and not burst}
+    if is_file:
+        targets = _one_file(sources, out, kind, lossless=lossless, is_film=bool(films))
+    else:
+        stills, clips = ([x for x in sources if (x in films) == wanted] for wanted in (False, True))
+        targets = plan_outputs(stills, out, (_SUFFIXES[(kind or "png").lower()], ".faces.png"))
+        targets |= plan_outputs(clips, out, (".mkv" if lossless else ".mp4",))
+    protect([path for paths in targets.values() for path in paths], originals, replace=force)
+    finder = _detector(detector, confidence) if given is None and set(sources) - films else None
     run, done = Run("Restoring", sources, as_json=as_json), 0
+    options: dict[str, Any] = {"scale": scale, "strength": strength}
+
+    def still(picture: Picture, target: Path, *sheets: Path) -> dict[str, Any]:
+        check_enlargement(picture.shape, scale)
+        lossy.check_size((scale * picture.shape[0], scale * picture.shape[1]), target.suffix)
+        faces = finder.find(picture) if finder else []
+        if given is not None:
+            faces = [face_at(check_eyes(given, picture.shape, "--eyes"))]
+        pairs = [face.eyes for face in faces]
+        result = photo.restore(model, picture, pairs, burst=shots, progress=run.report, **options)
+        write_picture(target, result.picture)
+        for sheet in sheets:
+            _write_sheet(sheet, result)
+        return {"faces": _faces(faces, result) if finder or faces else None}
+
+    def clip(source: Path, target: Path) -> dict[str, Any]:
+        more: dict[str, Any] = {"notify": say, "progress": run.report, **options}
+        is_lossless = target.suffix.lower() == ".mkv"
+        return {"frames": photo.restore_clip(model, source, target, lossless=is_lossless, **more)}
+
     with run.job(1) as job:
-        for ((source, picture),) in job.batches(lambda source: source.read(say)):
-            target, *sheets = targets[source]
+        for ((source, item),) in job.batches(lambda x: x.path if x in films else x.read(say)):
+            paths = targets[source]
             try:
-                check_enlargement(picture.shape, scale)
-                lossy.check_size(
-                    (scale * len(picture.pixels), scale * picture.shape[1]), target.suffix
+                made = (
+                    still(item, *paths) if isinstance(item, Picture) else clip(source.path, *paths)
                 )
-                faces = finder.find(picture) if finder else []
-                if given is not None:
-                    faces = [face_at(check_eyes(given, picture.shape, "--eyes"))]
-                result = photo.restore(
-                    model,
-                    picture,
-                    [face.eyes for face in faces],
-                    scale=scale,
-                    strength=strength,
-                    progress=run.report,
-                )
-                write_picture(target, result.picture)
-                for sheet in sheets:
-                    _write_sheet(sheet, result)
             except (ValueError, OSError) as error:
                 job.fail(source, error)
                 continue
-            found = _faces(faces, result) if finder or faces else None
-            record = {"file": str(source.path), "out": str(target), "faces": found}
+            record = {"file": str(source.path), "out": str(paths[0])} | made
             print(json.dumps(record) if as_json else _line(record), flush=True)
             done += 1
-            del result  # The next picture needs the room.
     run.finish(done)
 
 
-def _targets(
-    sources: Sequence[Source], out: Path, kind: str | None, *, is_file: bool
+def _first_and_others(sources: Sequence[Source]) -> tuple[list[Source], list[Picture]]:
+    """Return a burst's first shot as the one source, and the pictures of the others."""
+    shots = [source for source in sources if is_image(source, say)]
+    if not 0 < len(shots) <= MOST_SHOTS:
+        raise ValueError(f"a burst has from 1 to {MOST_SHOTS} pictures, not {len(shots)}")
+    return shots[:1], [picture for shot in shots[1:] if (picture := shot.read(say))]
+
+
+def _one_file(
+    sources: Sequence[Source], out: Path, kind: str | None, *, lossless: bool, is_film: bool
 ) -> dict[Source, list[Path]]:
-    """Return each source's result, and in a folder also its sheet of faces."""
-    suffix = _SUFFIXES[(kind or "png").lower()]
-    if not is_file:
-        return plan_outputs(sources, out, (suffix, ".faces.png"))
+    """Return the only source with its output, refusing a name that belies what it would hold."""
     if len(sources) > 1:
         raise ValueError(f"{out} is one file, but there are {len(sources)} inputs; name a folder")
-    if kind and suffix != _SUFFIXES[out.suffix[1:].lower()]:
+    (source,), suffix = sources, out.suffix.lower()
+    if kind and _SUFFIXES[kind.lower()] != _SUFFIXES.get(suffix[1:]):
         raise ValueError(f"{out} is not a name for {kind}; change it, or leave out --format")
-    return {sources[0]: [out]}
+    if lossless and suffix not in (".mkv", ".png"):
+        raise ValueError(f"{out} cannot be lossless; name a .mkv or a .png file")
+    if (suffix in _CLIP_SUFFIXES) != is_film:
+        fitting = ".mp4 or .mkv" if is_film else ".png, .jpg or .webp"
+        raise ValueError(f"{source.path} cannot become {out}; name a {fitting} file")
+    return {source: [out]}
 
 
 def _detector(weights: Path | None, confidence: float) -> photo.Detector | None:
@@ -132,6 +162,8 @@ def _faces(faces: Sequence[photo.Face], result: photo.Restoration) -> list[dict[
 
 
 def _line(record: dict[str, Any]) -> str:
+    if "frames" in record:
+        return printable(f"{record['file']}: {record['frames']} frames restored: {record['out']}")
     counts = Counter(face["done"] == "already sharp" for face in record["faces"] or [])
     parts = [
         f"{counts[is_sharp]} face{'s' * (counts[is_sharp] > 1)} {words}"

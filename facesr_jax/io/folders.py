@@ -21,6 +21,10 @@ IMAGE_SUFFIXES = {
     *(".png", ".apng", ".gif", ".bmp", ".tif", ".tiff", ".pgm", ".ppm", ".pbm", ".pnm"),
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".jp2", ".jxl", ".webp", ".avif", ".heic", ".heif"),
 }
+CLIP_SUFFIXES = {
+    *(".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".wmv", ".asf", ".flv", ".ogv"),
+    *(".mpg", ".mpeg", ".vob", ".ts", ".mts", ".m2ts", ".dv", ".mxf", ".h264", ".h265", ".y4m"),
+}
 
 
 class Source(NamedTuple):
@@ -39,9 +43,9 @@ class Source(NamedTuple):
 
     @property
     def stem(self) -> Path:
-        """The relative path less an image suffix. Yale's `subject01.happy` has none to lose."""
-        is_image = self.relative.suffix.lower() in IMAGE_SUFFIXES
-        return self.relative.with_suffix("") if is_image else self.relative
+        """The relative path less a known suffix. Yale's `subject01.happy` has none to lose."""
+        is_known = self.relative.suffix.lower() in IMAGE_SUFFIXES | CLIP_SUFFIXES
+        return self.relative.with_suffix("") if is_known else self.relative
 
     @property
     def key(self) -> str:

@@ -1,6 +1,7 @@
 """Faces in photographs: find them, align them, restore them and name them."""
 
 from facesr_jax.photo.alignment import aligned_face, refine_eyes
+from facesr_jax.photo.clips import restore_clip
 from facesr_jax.photo.detection import Detector, Face
 from facesr_jax.photo.enrolment import enroll
 from facesr_jax.photo.folders import load_aligned_faces
@@ -18,4 +19,5 @@ __all__ = [
     "recognize",
     "refine_eyes",
     "restore",
+    "restore_clip",
 ]

@@ -34,7 +34,7 @@ WIDEST_FACE = 96
 
 _FRAME_IN_FACE_WIDTHS = 2.0
 # The network undoes this much blur by itself, and so a face that is reduced is left with it.
-_BLUR_LEFT = 1.4
+_BLUR_LEFT = 1.3
 _LEAST_REDUCTION = 1.6
 _WIDEST_LEARNED_FACE = 45
 _RUNG = 8
@@ -97,8 +97,11 @@ def view_of(seen: np.ndarray, eyes: Eyes) -> View:
     return View(resample(low, (down, across)), box, eyes, "deblurred")
 
 
-def close_ups(model: Model, views: Sequence[View]) -> list[CloseUp]:
-    """Return the model's result for each view that has something to gain."""
+def close_ups(model: Model, views: Sequence[View], start: np.ndarray | None) -> list[CloseUp]:
+    """Return the result for each view that has something to gain.
+
+    `start` is the whole photograph's first estimate, if that is not bicubic.
+    """
     views = [view for view in views if view.treatment != "already sharp"]
     if model.shape is not None:
         target = locate_eyes(np.asarray(model.mean_face)) / model.degradation.scale
@@ -112,13 +115,24 @@ def close_ups(model: Model, views: Sequence[View]) -> list[CloseUp]:
     ]
     results: list[list[np.ndarray]] = [[] for _ in views]
     crops = [np.rot90(views[number].low, turns[number])[:, ::way] for number, way in looks]
-    for index, made in sharpened_crops(model, crops):
+    scale = model.degradation.scale
+    firsts = [] if start is None else [_part_of(start, view, scale) for view in views]
+    starts = [np.rot90(firsts[number], turns[number])[:, ::way] for number, way in looks if firsts]
+    for index, made in sharpened_crops(model, crops, starts or None):
         number, way = looks[index]
         results[number].append(np.rot90(made.image[:, ::way], -turns[number]))
     return [
         CloseUp(view, np.mean(images, axis=0), len(images) / 2)
         for view, images in zip(views, results, strict=True)
     ]
+
+
+def _part_of(start: np.ndarray, view: View, scale: int) -> np.ndarray:
+    """Return a view's first estimate. One that was reduced has no use for finer detail."""
+    if view.treatment != "sharpened":
+        return resample(view.low, (scale * view.low.shape[0], scale * view.low.shape[1]))
+    (left, top), (right, bottom) = (scale * view.box).astype(int)
+    return start[top:bottom, left:right]
 
 
 def as_grey(seen: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ from facesr_jax.io.picture import Picture
 from facesr_jax.model import Model
 from facesr_jax.ops.resizing import resample
 from facesr_jax.photo.alignment import Eyes
+from facesr_jax.photo.bursts import merged_shots
 from facesr_jax.photo.close_ups import CloseUp, Treatment, close_ups, fade, frame_of, view_of
 from facesr_jax.stages.base import Progress, no_progress
 from facesr_jax.tiles import Region, scaled, sharpened_crops, tiles_of
@@ -57,6 +58,7 @@ def restore(
     picture: Picture,
     faces: Sequence[Eyes] = (),
     *,
+    burst: Sequence[Picture] = (),
     scale: int = 4,
     strength: float = 1.0,
     progress: Progress = no_progress,
@@ -67,6 +69,7 @@ def restore(
         model: One that was fitted to a frame does the faces, and the built-in one the rest.
         picture: The photograph.
         faces: The eyes of each face that is to get a close-up.
+        burst: Further shots of the same scene, which add what they agree on.
         scale: From 1 to 8.
         strength: How much of the change is made; 0 gives bicubic interpolation.
         progress: Told of each tile.
@@ -74,25 +77,42 @@ def restore(
     check_enlargement(picture.shape, scale, strength)
     if len(model.input_shape or ()) > 2:
         raise ValueError("this model takes several frames, and a photograph is one; use another")
-    seen, shape = picture.shown, (picture.shape[0] * scale, picture.shape[1] * scale)
+    seen = picture.shown
     views = [view_of(seen, np.asarray(eyes, float)) for eyes in faces]
-    looks = close_ups(model, views)
-    restored, gain = dataclasses.replace(picture.resized(shape), frames=1), picture.luma_gain(shape)
-    regions = [_region(view.box * scale) for view in views]
-    before = [_thumbnail(_part(restored, region)) for region in regions]
+    start = merged_shots(model, picture, burst) if burst else None
+    looks, general = close_ups(model, views, start), builtin_model() if model.shape else model
+    restored = enlarged(
+        general, picture, looks, start, scale=scale, strength=strength, progress=progress
+    )
+    before = [_thumbnail(_part(picture, _region(view.box)), scale) for view in views]
+    after = [_thumbnail(_part(restored, scaled(_region(view.box), scale)), 1) for view in views]
+    return Restoration(restored, before, after, [view.treatment for view in views])
 
-    tiles = tiles_of(picture.shape)
+
+def enlarged(
+    model: Model,
+    picture: Picture,
+    looks: Sequence[CloseUp],
+    start: np.ndarray | None,
+    *,
+    scale: int,
+    strength: float,
+    progress: Progress = no_progress,
+) -> Picture:
+    """Return the picture with each tile's result, from a first estimate or else from bicubic."""
+    seen, shape = picture.shown, (picture.shape[0] * scale, picture.shape[1] * scale)
+    restored, gain = dataclasses.replace(picture.resized(shape), frames=1), picture.luma_gain(shape)
+    tiles, own_scale = tiles_of(picture.shape), model.degradation.scale
     windows = [seen[tile.window] for tile in tiles]
-    results = sharpened_crops(builtin_model() if model.shape else model, windows)
-    for done, (number, made) in enumerate(results, 1):
+    starts = None if start is None else [start[scaled(tile.window, own_scale)] for tile in tiles]
+    for done, (number, made) in enumerate(sharpened_crops(model, windows, starts), 1):
         window, region = windows[number], scaled(tiles[number].kept, scale)
         size, inner = (scale * window.shape[0], scale * window.shape[1]), tiles[number].inner(scale)
         image = _with_close_ups(resample(made.image, size)[inner], region, looks, scale)
         change = (image - resample(window, size)[inner]).T * (strength * gain[region]).T
         restored.pixels[region] = _part(restored, region).lightened(change.T).pixels
         progress("Tiles", done, len(tiles))
-    after = [_thumbnail(_part(restored, region)) for region in regions]
-    return Restoration(restored, before, after, [view.treatment for view in views])
+    return restored
 
 
 def _with_close_ups(
@@ -130,7 +150,7 @@ def _part(picture: Picture, region: Region) -> Picture:
     return dataclasses.replace(picture, pixels=picture.pixels[region], alpha=alpha)
 
 
-def _thumbnail(picture: Picture) -> np.ndarray:
-    pixels = picture.on_white().pixels
-    shrink = max(len(pixels) / _TALLEST_THUMBNAIL, 1)
-    return resample(pixels, (round(len(pixels) / shrink), max(round(pixels.shape[1] / shrink), 1)))
+def _thumbnail(picture: Picture, scale: int) -> np.ndarray:
+    shape = scale * np.array(picture.shape)
+    shape = np.maximum(np.round(shape / max(shape[0] / _TALLEST_THUMBNAIL, 1)), 1).astype(int)
+    return resample(picture.on_white().pixels, tuple(shape))

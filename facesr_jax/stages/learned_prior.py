@@ -132,7 +132,7 @@ class LearnedPrior(Stage):
         return image, {"spread": spread}
 
     def apply_inside(
-        self, arrays: Arrays, scale: int, estimate: High, inside: Bool[Array, "batch h w"]
+        self, arrays: Arrays, scale: int, estimate: High, inside: Bool[Array, "batch h w"] | None
     ) -> tuple[High, High]:
         """Return a local network's RGB results and errors, for images that fill only `inside`."""
         is_grey = restorer.plane_count(arrays) == 1

@@ -1,0 +1,112 @@
+"""Motion, and what neighbouring frames add."""
+
+from functools import cache
+
+import jax
+import numpy as np
+import pytest
+from PIL import Image
+from scipy import ndimage
+from skimage import data
+
+import facesr_jax as fs
+from facesr_jax.metrics import psnr
+from facesr_jax.ops.flow import optical_flow
+from facesr_jax.ops.merging import Registration, merged
+from tests.support import BICUBIC, levels, model, probes
+
+SHAKE = [(0, 0), (2, 1), (5, 3), (3, 6), (1, 4)]
+
+
+def shot(down, across, photo=None):
+    photo = data.astronaut()[::2, ::2] / 255 if photo is None else photo
+    return photo[20 + down : 96 + down, 76 + across : 148 + across]
+
+
+def reduced(sharp, noise=0.0):
+    low = sharp.reshape(*sharp.shape[:-3], 19, 4, 18, 4, 3).mean(axis=(-4, -2))
+    return np.float32(low + np.random.default_rng(0).normal(0, noise, low.shape))
+
+
+@cache
+def shaken():
+    truth = np.array([shot(*move) for move in SHAKE])
+    return truth, reduced(truth, 0.04)
+
+
+def together_and_alone(low):
+    builtin = fs.builtin_model()
+    return fs.hallucinate_frames(builtin, low), np.array(fs.hallucinate_crops(builtin, list(low)))
+
+
+def test_flow_finds_a_turn_and_a_shift_in_other_light_on_what_is_no_face():
+    scene = ndimage.gaussian_filter(data.coins()[:160:4, :160:4] / 255, 0.8)
+    down, across = np.indices(scene.shape)
+    flow = np.array([2.3 + 0.02 * (across - 20), -1.6 - 0.02 * (down - 20)])
+    reference = ndimage.map_coordinates(scene, [down + flow[0], across + flow[1]], mode="nearest")
+    found = jax.jit(optical_flow)(reference, 0.8 * scene)
+    assert np.abs(found - flow)[:, 4:-4, 4:-4].mean() < 0.15
+
+
+def test_merging_is_the_weighted_mean_of_pillows_enlargements(random):
+    first, second = random.random((2, 9, 8), np.float32)
+    flow = np.broadcast_to(np.array([1.25, -0.5])[:, None, None], (1, 2, 9, 8))
+    found = Registration(flow, np.full((1, 9, 8), 0.5), np.full((1, 1), 2.0))
+    made = jax.jit(merged, static_argnums=3)(first[..., None], second[None, ..., None], found, 4)
+    ours, theirs = (
+        np.asarray(Image.fromarray(x).resize((32, 36), Image.BICUBIC)) for x in (first, second)
+    )
+    expected = (ours + np.roll(theirs, (-5, 2), (0, 1))) / 1.5
+    np.testing.assert_allclose(made[:24, 4:, 0], expected[:24, 4:], atol=1e-5)
+
+
+def test_every_frame_gains_from_its_neighbours():
+    truth, low = shaken()
+    together, alone = together_and_alone(low)
+    assert (psnr(together, truth) > psnr(alone, truth) + 0.3).all()
+
+
+def test_neither_a_cut_nor_a_passing_hand_leaves_a_ghost():
+    truth = np.array([shot(*move) for move in SHAKE])
+    truth[4], truth[1, 28:52, 24:48] = shot(0, 0, data.coffee() / 255), (0.3, 0.2, 0.1)
+    together, alone = together_and_alone(reduced(truth, 0.01))
+    np.testing.assert_allclose(together[4], alone[4], atol=1e-3)
+    there = np.s_[:4, 28:52, 24:48]
+    assert (psnr(together[there], truth[there]) > psnr(alone[there], truth[there]) - 0.3).all()
+
+
+def test_one_frame_repeated_gives_that_frames_result():
+    together, alone = together_and_alone(shaken()[1][[0] * 5])
+    np.testing.assert_allclose(together, alone, atol=1e-3)
+
+
+def test_a_fitted_model_takes_frames_under_vmap_and_grad(random):
+    fitted, truth = model("backprojection"), probes()[0][:2, None].repeat(3, axis=1)
+    low = np.float32(BICUBIC(truth) + random.normal(0, 0.02, (2, 3, 8, 7)))
+
+    def score(low):
+        made = jax.vmap(fs.hallucinate_frames, (None, 0))(fitted, low)
+        return psnr(made[:, 1], truth[:, 1]).mean()
+
+    value, slope = jax.jit(jax.value_and_grad(score))(low)
+    assert value > psnr(fs.hallucinate(fitted, low[:, 1]), truth[:, 1]).mean()
+    assert 0 < np.abs(slope[:, 0]).max() < np.inf
+    with pytest.raises(ValueError, match="use vmap"):
+        fs.hallucinate_frames(fitted, low)
+
+
+def test_a_burst_beats_its_first_shot_and_a_repeated_shot_equals_it(facesr, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    truth, low = shaken()
+    for number, frame in enumerate(low):
+        fs.io.write_picture(f"{number}.png", fs.io.Picture(frame))
+        fs.io.write_picture(f"same/{number}.png", fs.io.Picture(low[0]))
+    eyes = ("--eyes", "6.5,7.7,11.9,8")
+    facesr("restore", "0.png", "--out", "one.png", *eyes)
+    facesr("restore", "--burst", "same", "--out", "same.png", *eyes)
+    assert (
+        facesr("restore", "--burst", *(f"{n}.png" for n in range(5)), "--out", "o", *eyes)[0] == 0
+    )
+    assert sorted(path.name for path in tmp_path.glob("o/*")) == ["0.faces.png", "0.png"]
+    np.testing.assert_allclose(levels("same.png"), levels("one.png"), atol=1)
+    assert psnr(levels("o/0.png") / 255, truth[0]) > psnr(levels("one.png") / 255, truth[0]) + 0.3
