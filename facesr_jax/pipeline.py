@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from facesr_jax.checks import as_inputs
-from facesr_jax.kernels import faces_at_once, map_chunks
+from facesr_jax.kernels import keeping_sharding, map_faces, targeting
 from facesr_jax.model import Model
 from facesr_jax.ops.colour import luma_of_planes
 from facesr_jax.ops.filters import gaussian_blur
@@ -49,21 +49,21 @@ def hallucinate(
 
     `degradation` says how these inputs came about, if not by the model's own operator.
     """
-    return sharpened(model, *checked_call(model, low, degradation, colour=False))
+    return called(sharpened, model, *checked_call(model, low, degradation, colour=False))
 
 
 def hallucinate_colour(
     model: Model, low: Float[ArrayLike, "*batch h w 3"], *, degradation: Operator | None = None
 ) -> Float[Array, "*batch H W 3"]:
     """Return RGB faces. Unless the model has learned colour, their chroma is interpolated."""
-    return sharpened(model, *checked_call(model, low, degradation, colour=True))
+    return called(sharpened, model, *checked_call(model, low, degradation, colour=True))
 
 
 def explain(
     model: Model, low: Float[ArrayLike, "*batch h w"], *, degradation: Operator | None = None
 ) -> Explanation:
     """Return each stage's image and diagnostics, an uncertainty map and the residual."""
-    return explained(model, *checked_call(model, low, degradation, colour=None))
+    return called(explained, model, *checked_call(model, low, degradation, colour=None))
 
 
 def export(
@@ -90,7 +90,8 @@ def export(
         return function(jax.lax.optimization_barrier(model), low)
 
     inputs = jax.ShapeDtypeStruct((batch, *shape), jnp.float32)
-    return jax.export.export(jax.jit(run), platforms=platforms)(inputs)
+    with targeting(platforms or [jax.export.default_export_platform()]):
+        return jax.export.export(jax.jit(run), platforms=platforms)(inputs)
 
 
 def checked_call(
@@ -100,6 +101,19 @@ def checked_call(
     told = other_operator(model, degradation)
     inputs, is_colour = as_inputs(low, told or model.degradation, model.shape, colour)
     return inputs, told, is_colour
+
+
+def called(
+    function: Callable[..., Any], model: Model, low: Array, told: Operator | None, colour: bool
+) -> Any:
+    """Return `function(model, low, told, colour)`, sharded over the faces as `low` is."""
+    shape = jax.ShapeDtypeStruct(low.shape[: low.ndim - colour], low.dtype)
+    lead = len(shape.shape) - len((told or model.degradation).own_axes(shape))  # type: ignore[arg-type]
+    return keeping_sharding(_unpacked, (model, told), low, lead, function, colour)
+
+
+def _unpacked(shared: Any, low: Array, function: Callable[..., Any], colour: bool) -> Any:
+    return function(shared[0], low, shared[1], colour)
 
 
 def other_operator(model: Model, degradation: Operator | None) -> Operator | None:
@@ -197,8 +211,8 @@ def over_faces(
     rank = len(operator.own_axes(low[..., 0] if colour else low)) + colour
     lead, low = low.shape[:-rank], low.reshape(-1, *low.shape[-rank:])
     low = jnp.moveaxis(low, -1, 1) if colour else low
-    size = faces_at_once((*low.shape[1:], operator.scale**2))
-    results = map_chunks(lambda chunk: function(model, *chunk), (low, hidden), size)
+    shape = *low.shape[1:], operator.scale**2
+    results = map_faces(lambda chunk: function(model, *chunk), (low, hidden), shape)
     return jax.tree.map(lambda x: x.reshape(*lead, *x.shape[1:]), results)
 
 

@@ -18,6 +18,7 @@ from facesr_jax.cli import (
 )
 from facesr_jax.cli.cache import compilation_cache
 from facesr_jax.cli.console import say, saying_the_librarys_remarks, with_flags
+from facesr_jax.cli.stopping import stoppable
 from facesr_jax.io.images import quieten_decoders
 
 app = typer.Typer(
@@ -47,7 +48,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. Bad input ends it with one line and no traceback."""
     quieten_decoders()
     try:
-        with compilation_cache(), saying_the_librarys_remarks():
+        with stoppable(), compilation_cache(), saying_the_librarys_remarks():
             app(arguments, prog_name="facesr")
     except (ValueError, OSError) as error:
         if isinstance(error, OSError) and error.filename:

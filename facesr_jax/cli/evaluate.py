@@ -150,7 +150,7 @@ def _combined(
 ) -> tuple[Evaluation | None, list[int]]:
     """Return every host's scores in the files' order, with the files' numbers."""
     own = Evaluation.join(parts).columns if parts else {}
-    gathered = hosts.gather("scores", [numbers, {name: x.tolist() for name, x in own.items()}])
+    gathered = hosts.gather([numbers, {name: x.tolist() for name, x in own.items()}])
     done = [number for theirs, _ in gathered for number in theirs]
     if not done:
         return None, []

@@ -11,6 +11,7 @@ from facesr_jax import pipeline
 from facesr_jax.checks import size_text
 from facesr_jax.cli import options as o
 from facesr_jax.cli.console import print_table, printable, say
+from facesr_jax.cli.devices import device_counts
 from facesr_jax.cli.plugins import load_model, plugin_types
 from facesr_jax.io.configs import Config
 from facesr_jax.io.files import whole_file
@@ -22,11 +23,13 @@ from facesr_jax.stages.arrays import named_leaves
 
 
 def info(
-    model_file: Annotated[Path, Argument(metavar="MODEL", help="A model file.")],
+    model_file: Annotated[
+        Path | None, Argument(metavar="MODEL", help="A model file; by default the built-in one.")
+    ] = None,
     as_json: o.Json = False,
     plugins: o.Plugins = None,
 ) -> None:
-    """Describe a model."""
+    """Describe a model, and the devices that JAX sees."""
     model = load_model(model_file, plugin_types(plugins))
     recogniser = model.recogniser
     if as_json:
@@ -35,6 +38,7 @@ def info(
             "faces": len(recogniser.gallery),
             "photographs": bool(recogniser.gallery.faces.size),
         }
+        about["devices"] = device_counts()
         print(json.dumps(about | Config(model.degradation, model.parts[1:]).as_table()))
         return
     sizes = [size_text(x) if x else "any size" for x in (model.input_shape, model.shape)]
@@ -52,6 +56,7 @@ def info(
         print(
             printable(f"Perhaps one person: {' and '.join(map(recogniser.gallery.caption, pair))}")
         )
+    print("Devices: " + ", ".join(f"{n} x {kind}" for kind, n in device_counts().items()))
     rows = []
     owned: list[Any] = [{}, *model.arrays, *recogniser.descriptions]
     for index, arrays in enumerate(owned):

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
+from facesr_jax.cli.devices import say_if_an_accelerator_is_idle
 from facesr_jax.io.models import builtin_model, load
 from facesr_jax.io.types import SHIPPED, declared_types
 from facesr_jax.model import Model
@@ -24,6 +25,7 @@ def plugin_types(plugins: list[str] | None) -> list[type]:
 
 def load_model(path: Path | None, types: list[type]) -> Model:
     """Return the model in a file, which may use these types, or else the built-in one."""
+    say_if_an_accelerator_is_idle()
     return load(path, stages=types) if path else builtin_model()
 
 

@@ -113,7 +113,7 @@ def recognize(
             done += len(batch)
     if journal:
         # Results for files that this run was not asked about are kept too.
-        results = functools.reduce(operator.or_, hosts.gather("results", kept), earlier)
+        results = functools.reduce(operator.or_, hosts.gather(kept), earlier)
         for failure in run.failures:
             results.pop(failure["file"], None)
         if hosts.index == 0:

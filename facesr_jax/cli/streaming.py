@@ -2,11 +2,12 @@
 
 import itertools
 import json
+import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import jax
@@ -14,10 +15,12 @@ import typer
 
 from facesr_jax.checks import size_text
 from facesr_jax.cli.console import progress_bars, say, with_flags
+from facesr_jax.cli.stopping import end_promptly_on_sigterm, stop_because
 from facesr_jax.io.files import check_replaceable
 from facesr_jax.io.folders import Source, find_sources, read_path_list
 from facesr_jax.io.logs import write_json_lines
 from facesr_jax.io.picture import Picture
+from facesr_jax.jobs.cluster import find_place
 from facesr_jax.jobs.hosts import Hosts
 from facesr_jax.jobs.outputs import check_apart, check_output_folder, protect
 from facesr_jax.jobs.stream import Job
@@ -32,8 +35,11 @@ def join_hosts(
     distributed: bool, coordinator: str | None, processes: int | None, process_id: int | None
 ) -> Hosts:
     """Meet the other hosts if asked to. This must come before any use of a device."""
-    asked = distributed or (coordinator, processes, process_id) != (None, None, None)
-    return Hosts.join(coordinator, processes, process_id) if asked else Hosts()
+    if not distributed and (coordinator, processes, process_id) == (None, None, None):
+        return Hosts()
+    place = find_place(coordinator, processes, process_id, os.environ)
+    end_promptly_on_sigterm()
+    return Hosts.join(place, stop_because)
 
 
 def list_inputs(
@@ -84,7 +90,7 @@ class Run:
 
     task: str
     sources: Sequence[Source]
-    hosts: Hosts = Hosts()
+    hosts: Hosts = field(default_factory=Hosts)
     failures_file: Path | None = None
     as_json: bool = False
     failures: Sequence[dict[str, str]] = ()
@@ -119,9 +125,7 @@ class Run:
             self.report = report
             yield job
         failures = [
-            _for_the_command(item)
-            for part in self.hosts.gather("failures", job.failures)
-            for item in part
+            _for_the_command(item) for part in self.hosts.gather(job.failures) for item in part
         ]
         self.failures = failures
         if self.failures_file and self.hosts.index == 0:
@@ -129,11 +133,13 @@ class Run:
 
     def finish(self, done: int) -> None:
         """Exit with an error if any file failed, or if none of them was an image."""
+        everywhere = sum(self.hosts.gather(done))
+        self.hosts.leave()
         if self.failures:
             if len(self.sources) > 1:
                 say(f"{len(self.failures)} of {len(self.sources)} files failed.")
             raise typer.Exit(1)
-        if not sum(self.hosts.gather("done", done)):
+        if not everywhere:
             raise ValueError(
                 f"{self.sources[0].path.parent} holds no images; name a folder that does"
             )

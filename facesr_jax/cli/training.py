@@ -1,7 +1,7 @@
 """The commands that train: `fit` and `tune`."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,8 +11,10 @@ from typer import Option
 from facesr_jax import training
 from facesr_jax.cli import options as o
 from facesr_jax.cli.console import progress_bars, say
+from facesr_jax.cli.devices import say_if_an_accelerator_is_idle
 from facesr_jax.cli.faces import Found, find_faces, grouping_text, is_in_place, write_model
 from facesr_jax.cli.plugins import load_model, plugin_types
+from facesr_jax.cli.streaming import join_hosts
 from facesr_jax.io.configs import load_config
 from facesr_jax.io.faces import FaceFiles
 from facesr_jax.io.files import hidden_beside
@@ -63,8 +65,14 @@ def fit(
     plugins: o.Plugins = None,
     seed: o.Seed = 0,
     force: o.Force = False,
+    distributed: o.Distributed = False,
+    coordinator: o.Coordinator = None,
+    processes: o.Processes = None,
+    process_id: o.ProcessId = None,
 ) -> None:
     """Fit a model to a folder of sharp faces."""
+    hosts = join_hosts(distributed, coordinator, processes, process_id)
+    say_if_an_accelerator_is_idle()
     given = {f"0.{name}": x for name, x in o.degradation_changes(scale, kind, noise).items()}
     types, shape = plugin_types(plugins), o.parse_size(size)
     chosen = load_config(config, stages=types).replace(
@@ -76,7 +84,7 @@ def fit(
             "--low pairs faces as they are; leave out --size and the options that align"
         )
     inputs = [Path(config), eyes_file, detector, start, *map(Path, plugins or [])]
-    with sole_writer(out, say):
+    with sole_writer(out, say) if hosts.index == 0 else nullcontext():
         protect([out], list(filter(None, inputs)), replace=force)
         begun = load_model(start, types) if start else None
         found = find_faces(
@@ -89,6 +97,7 @@ def fit(
             detector=detector,
         )
         with _run(found, out, inputs, low, log, grey=grey, resume=resume, force=force) as options:
+            hosts.gather(None)  # No host is to find what a quicker one has begun to write.
             model = training.fit(
                 jax.random.key(seed),
                 chosen,
@@ -96,9 +105,13 @@ def fit(
                 start=begun,
                 files=found.files,
                 false_accepts=false_accepts,
+                peers=hosts,
                 **options,
             )
-            write_model(model, out)
+            if hosts.index == 0:
+                write_model(model, out)
+            hosts.gather(None)  # The checkpoint stays until the model is written.
+    hosts.leave()
 
 
 def tune(

@@ -4,11 +4,17 @@ Each function has a plain meaning, which its docstring gives. How it gets there 
 """
 
 from facesr_jax.kernels.convolution import convolve
-from facesr_jax.kernels.devices import across_devices, mean_value_and_grad, replicate
+from facesr_jax.kernels.devices import (
+    across_devices,
+    keeping_sharding,
+    mean_value_and_grad,
+    replicate,
+)
 from facesr_jax.kernels.elimination import solve_positive
 from facesr_jax.kernels.fusion import add_up, stored, weighted_rows, weighted_sum
 from facesr_jax.kernels.messages import reduce_states
-from facesr_jax.kernels.pieces import faces_at_once, map_chunks, map_pieces, tile_side
+from facesr_jax.kernels.pieces import faces_at_once, map_chunks, map_faces, map_pieces, tile_side
+from facesr_jax.kernels.platforms import targeting
 from facesr_jax.kernels.products import einsum, matmul
 from facesr_jax.kernels.search import best_rows, is_worth_screening, map_queries, map_some
 from facesr_jax.kernels.selection import group_winners, prime_at_most, top_k
@@ -32,7 +38,9 @@ __all__ = [
     "group_winners",
     "interleave",
     "is_worth_screening",
+    "keeping_sharding",
     "map_chunks",
+    "map_faces",
     "map_pieces",
     "map_queries",
     "map_signals",
@@ -45,6 +53,7 @@ __all__ = [
     "small_products",
     "solve_positive",
     "stored",
+    "targeting",
     "tile_side",
     "top_k",
     "violating_atoms",

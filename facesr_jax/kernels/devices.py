@@ -54,6 +54,37 @@ def _sharded(function: Callable[[Any, Any], Any], devices: int) -> Callable[[Any
     return jax.jit(function)
 
 
+def keeping_sharding(
+    function: Callable[..., Any], shared: Any, batch: jax.Array, lead: int, *static: Any
+) -> Any:
+    """Return `function(shared, batch, *static)`, split as the batch's `lead` first axes are."""
+    sharding = jax.typeof(batch).sharding if isinstance(batch, jax.core.Tracer) else batch.sharding
+    if not (isinstance(sharding, NamedSharding) and any(sharding.spec)):
+        return function(shared, batch, *static)
+    spec = PartitionSpec(*sharding.spec[:lead])
+    return _split_as(function, sharding.mesh, spec, static)(shared, batch)
+
+
+@cache
+def _split_as(
+    function: Callable[..., Any], mesh: Any, spec: PartitionSpec, static: tuple[Any, ...]
+) -> Callable[[Any, jax.Array], Any]:
+    each = jax.shard_map(
+        lambda shared, batch: function(shared, batch, *static),
+        mesh=mesh,
+        in_specs=(_WHOLE, spec),
+        out_specs=spec,
+        check_vma=False,
+    )
+
+    def run(shared: Any, batch: jax.Array) -> Any:
+        # A face is computed whole, so any split within one is undone.
+        is_explicit = any(jax.typeof(batch).sharding.spec)
+        return each(shared, jax.reshard(batch, NamedSharding(mesh, spec)) if is_explicit else batch)
+
+    return jax.jit(run)
+
+
 def mean_value_and_grad(
     loss: Callable[[Any, Any, Any], jax.Array], parameters: Any, shared: Any, batch: Any
 ) -> tuple[jax.Array, Any]:

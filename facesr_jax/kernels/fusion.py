@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from facesr_jax.kernels.platforms import is_for_cpu
 from facesr_jax.kernels.products import einsum
 
 T = TypeVar("T")
@@ -67,7 +68,7 @@ def stored(function: Callable[..., T]) -> Callable[..., T]:
 
     @functools.wraps(function)
     def apart(*arguments: Any) -> T:
-        if jax.default_backend() != "cpu":
+        if not is_for_cpu():
             return function(*arguments)
         always = jax.lax.optimization_barrier(jnp.array(True))
         return jax.lax.cond(always, function, never, *arguments)

@@ -46,13 +46,12 @@ def sampled(image: Float[Array, "h w *channels"], flow: Flow) -> tuple[Array, Fl
     places = jnp.indices(image.shape[:2]) + flow
     inside = jnp.minimum(places + 1, sizes - places).clip(0, 1).prod(axis=0)
     whole = jnp.floor(places)
-    part, made = (places - whole).reshape(*places.shape, *[1] * (image.ndim - 2)), 0.0
+    part, made = (places - whole).reshape(*places.shape, *[1] * (image.ndim - 2)), []
     for down, across in np.ndindex(2, 2):
         rows, columns = (whole.astype(int) + np.array([[[down]], [[across]]])).clip(0, sizes - 1)
-        made += image[rows, columns] * (
-            (part[0] if down else 1 - part[0]) * (part[1] if across else 1 - part[1])
-        )
-    return jnp.asarray(made), inside
+        share = (part[0] if down else 1 - part[0]) * (part[1] if across else 1 - part[1])
+        made.append(share * image[rows, columns])
+    return add_up(made), inside
 
 
 def local_mean(images: Float[Array, "*batch h w"], sigma: float) -> Array:

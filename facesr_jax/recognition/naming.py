@@ -15,7 +15,7 @@ from facesr_jax.ops.colour import luma
 from facesr_jax.ops.linear import separable
 from facesr_jax.ops.operators import Operator
 from facesr_jax.ops.resizing import resize_matrix
-from facesr_jax.pipeline import as_own_input, checked_call, over_faces
+from facesr_jax.pipeline import as_own_input, called, checked_call, over_faces
 from facesr_jax.recognition.likeness import extra_likeness, least_likeness, likeness, resemblances
 from facesr_jax.recognition.matcher import Probes
 from facesr_jax.recognition.roster import judge_inputs
@@ -75,23 +75,14 @@ def recognize(
 
     With `degradation`, the gallery is seen through that too. Colour counts only for a roster.
     """
-    if model.is_roster:
-        check_can_recognize(model)
-        inputs, told, is_colour = checked_call(model, low, degradation, colour=None)
-        if told is not None:
-            raise ValueError("a roster is blind to how inputs came about; leave out `degradation=`")
-        scores, known = _judge_inputs(model, inputs, is_colour)
-        return Recognition(scores, known, model.identities)
-    return _recognize(model, *_grey_call(model, low, degradation))
+    return called(_recognize, model, *_checked(model, low, degradation))
 
 
 def vote_map(
     model: Model, low: Float[ArrayLike, "*batch h w"], *, degradation: Operator | None = None
 ) -> Float[Array, "*batch R C people"]:
     """Return the votes of each region of the input. They add up to the scores."""
-    if model.is_roster:
-        return recognize(model, low, degradation=degradation).scores[..., None, None, :]
-    return _vote_map(model, *_grey_call(model, low, degradation))
+    return called(_vote_map, model, *_checked(model, low, degradation))
 
 
 def can_recognize(model: Model) -> bool:
@@ -134,12 +125,14 @@ def gather_evidence(
     return _over_probes(weigh, model, low, hidden, told)
 
 
-def _grey_call(
+def _checked(
     model: Model, low: ArrayLike, degradation: Operator | None
-) -> tuple[Array, Operator | None]:
+) -> tuple[Array, Operator | None, bool]:
     check_can_recognize(model)
     inputs, told, is_colour = checked_call(model, low, degradation, colour=None)
-    return luma(inputs) if is_colour else inputs, told
+    if model.is_roster and told is not None:
+        raise ValueError("a roster is blind to how inputs came about; leave out `degradation=`")
+    return inputs, told, is_colour
 
 
 def _over_probes(
@@ -186,8 +179,12 @@ def _votes(probes: Probes) -> Float[Array, "batch R C people"]:
     return first
 
 
-@jax.jit
-def _recognize(model: Model, low: Array, told: Operator | None) -> Recognition:
+@partial(jax.jit, static_argnums=3)
+def _recognize(model: Model, low: Array, told: Operator | None, colour: bool) -> Recognition:
+    if model.is_roster:
+        scores, known = judge_inputs(model, low, colour)
+        return Recognition(scores, known, model.identities)
+    low = luma(low) if colour else low
     found, calibration = gather_evidence(model, low, told=told), model.recogniser.calibration
     rows = min(low.shape[-2], (model.input_shape or low.shape)[-2])
     margin = (
@@ -201,9 +198,9 @@ def _recognize(model: Model, low: Array, told: Operator | None) -> Recognition:
     return Recognition(found.scores, known, model.identities)
 
 
-@jax.jit
-def _vote_map(model: Model, low: Array, told: Operator | None) -> Array:
+@partial(jax.jit, static_argnums=3)
+def _vote_map(model: Model, low: Array, told: Operator | None, colour: bool) -> Array:
+    if model.is_roster:
+        return judge_inputs(model, low, colour)[0][..., None, None, :]
+    low = luma(low) if colour else low
     return _over_probes(lambda probes, _: _votes(probes), model, low, None, told)
-
-
-_judge_inputs = jax.jit(judge_inputs, static_argnums=2)

@@ -93,11 +93,17 @@ def varied(
 
 
 def shuffled_batches(
-    read: Callable[[np.ndarray], Examples], rows: np.ndarray, seed: int, size: int, steps: range
+    read: Callable[[np.ndarray], Examples],
+    rows: np.ndarray,
+    seed: int,
+    size: int,
+    steps: range,
+    own: slice = slice(None),
 ) -> Iterator[Batch]:
     """Yield a batch for each step, reading the next meanwhile. Each pass takes every row once.
 
-    A batch depends on nothing but its step's number, so a run can carry on from any.
+    A batch depends on nothing but its step's number, so a run can carry on from any. Only the
+    `own` part of it is read.
     """
 
     @lru_cache(1)
@@ -105,7 +111,7 @@ def shuffled_batches(
         return np.random.default_rng([seed, epoch]).permutation(rows)
 
     def batch(step: int) -> Batch:
-        places = step * size + np.arange(size)
+        places = step * size + np.arange(size)[own]
         chosen = np.array(
             [order(place // len(rows))[place % len(rows)] for place in places.tolist()]
         )

@@ -25,10 +25,21 @@ class Standing(NamedTuple):
     least_loss: float
 
 
+class Peers:
+    """The processes that train one model, each on its share of every batch. This one is alone."""
+
+    index, count = 0, 1
+
+    def mean(self, values: np.ndarray) -> np.ndarray:
+        """Return the mean of every process's vector."""
+        return values
+
+
 class Supervisor:
     """Watches runs. This one does nothing; `fit` and `tune` bring one that logs and checkpoints."""
 
     wants_scores = False
+    peers = Peers()
 
     @contextmanager
     def watching(self, start: Standing, steps: int) -> Iterator[Standing]:
@@ -74,7 +85,13 @@ class Trainer:
         """Return the trained parameters. `split` has the rows to train on, and those held out."""
         if steps < 1 or batch_size < 1:
             raise ValueError("steps and batch size must be at least 1")
-        rows, held_out = split
+        (rows, held_out), peers = split, supervisor.peers
+        if batch_size % peers.count:
+            raise ValueError(
+                f"{peers.count} processes cannot share batches of {batch_size}; make the setting "
+                "batch a multiple of their number"
+            )
+        own = slice(peers.index, None, peers.count)
         score = self._scorer(read, held_out)
         checks = set(np.linspace(0, steps, _CHECKS + 1).round().astype(int).tolist())
         start = Standing(
@@ -105,10 +122,11 @@ class Trainer:
                 self.loss,
                 self.optimiser,
                 standing.descent,
-                shuffled_batches(read, rows, seed, batch_size, remaining),
+                shuffled_batches(read, rows, seed, batch_size, remaining, own),
                 shared=self.shared,
                 constrain=self.constrain,
                 report=report,
+                average=peers.mean if peers.count > 1 else None,
             )
         chosen = standing.best if self.keeps_best else standing.descent.parameters
         return jax.tree.map(jnp.asarray, jax.device_get(chosen))

@@ -27,6 +27,7 @@ from facesr_jax.stages.arrays import Arrays
 from facesr_jax.stages.base import Progress, no_progress
 from facesr_jax.stages.examples import Examples
 from facesr_jax.stages.held_out import fitted_arrays, held_out_estimates
+from facesr_jax.stages.trainer import Peers
 from facesr_jax.training.starts import starting_arrays
 from facesr_jax.training.streams import Images, Stream
 from facesr_jax.training.supervision import Recorder
@@ -51,6 +52,7 @@ def fit(
     log: PathLike | None = None,
     checkpoint: PathLike | None = None,
     resume: bool = False,
+    peers: Peers | None = None,
     progress: Progress = no_progress,
 ) -> Model:
     """Fit stages in turn to aligned faces in [0, 1].
@@ -70,6 +72,7 @@ def fit(
         log: A file that gains JSON lines with `step`, `loss` and held-out `psnr`.
         checkpoint: A file that keeps the training's state, as it goes and on SIGTERM.
         resume: Whether to carry on from `checkpoint`, if that exists.
+        peers: Other hosts that make the same call, and share each gradient step.
         progress: Told how long work is going.
     """
     config = _checked_config(stages, degradation)
@@ -100,7 +103,7 @@ def fit(
         stream.colour,
         is_explained,
         progress=progress,
-        supervisor=Recorder(recipe, log, checkpoint, resume=resume),
+        supervisor=Recorder(recipe, log, checkpoint, resume=resume, peers=peers),
     )
     keeps_faces = bool(matchers) or any(isinstance(stage, ExemplarStage) for stage in steps)
     kept = stream.luma() if keeps_faces else Examples(jnp.zeros((0, *stream.shape)))

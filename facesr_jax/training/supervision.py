@@ -20,7 +20,7 @@ from facesr_jax.io.logs import append_json_line, read_json_lines
 from facesr_jax.io.models import read_archive, write_archive
 from facesr_jax.io.trees import decode, encode
 from facesr_jax.solvers.descent import Descent
-from facesr_jax.stages.trainer import Standing, Supervisor
+from facesr_jax.stages.trainer import Peers, Standing, Supervisor
 
 _MOST_SECONDS_UNSAVED = 120
 
@@ -40,14 +40,21 @@ class Recorder(Supervisor):
         log: A file that gains a JSON line at each check.
         checkpoint: A file that keeps the state of each run. It is left for the caller to delete.
         resume: Whether to carry on from that file, if it exists.
+        peers: The processes that share the run. Only the first writes.
     """
 
     def __init__(
-        self, recipe: Any, log: PathLike | None, checkpoint: PathLike | None, *, resume: bool
+        self,
+        recipe: Any,
+        log: PathLike | None,
+        checkpoint: PathLike | None,
+        *,
+        resume: bool,
+        peers: Peers | None = None,
     ) -> None:
         if resume and checkpoint is None:
             raise ValueError("there is nothing to resume from; name the `checkpoint=`")
-        self.wants_scores = log is not None
+        self.wants_scores, self.peers = log is not None, peers or Peers()
         self._recipe = _digest(recipe) if log or checkpoint else ""
         self._log, self._checkpoint = log, checkpoint
         self._runs = self._restored(Path(checkpoint)) if resume and checkpoint else []
@@ -68,7 +75,9 @@ class Recorder(Supervisor):
             )
             start = Standing(Descent(step, parameters, moments), best, least_loss)
         self._steps = steps
+        # With peers, a step may never end: they may have been stopped already.
         listens = self._checkpoint and threading.current_thread() is threading.main_thread()
+        listens = listens and self.peers.count == 1
         earlier = signal.signal(signal.SIGTERM, self._ask_to_stop) if listens else None
         try:
             yield start
@@ -82,12 +91,13 @@ class Recorder(Supervisor):
     def after_step(self, standing: Standing, scores: dict[str, float] | None) -> None:
         """Log any scores, save if it is time to, and stop if asked."""
         step, must_stop = standing.descent.step, self._must_stop
-        if scores and self._log and self._earlier_steps + step not in self._logged:
+        writes = self.peers.index == 0
+        if writes and scores and self._log and self._earlier_steps + step not in self._logged:
             line = {"step": self._earlier_steps + step, **scores, "run": self._recipe}
             append_json_line(self._log, line)
         is_due = time.monotonic() > self._saved_at + _MOST_SECONDS_UNSAVED
         ends_a_tenth = step * 10 // self._steps > (step - 1) * 10 // self._steps
-        if self._checkpoint and (must_stop or is_due or ends_a_tenth):
+        if writes and self._checkpoint and (must_stop or is_due or ends_a_tenth):
             run = [step, standing.least_loss, jax.tree.leaves(_arrays(standing))]
             self._runs[self._run :] = [run]
             entries: dict[str, np.ndarray] = {}

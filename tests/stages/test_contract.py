@@ -12,7 +12,7 @@ import pytest
 import facesr_jax as fs
 from facesr_jax.io.models import fingerprint
 from facesr_jax.io.types import SHIPPED, STEPS
-from facesr_jax.pipeline import run_stages
+from facesr_jax.kernels import targeting
 from facesr_jax.settings import setting_kinds
 from tests.support import SHAPE, SMALL, model, probes
 
@@ -99,12 +99,20 @@ def test_it_lowers_for_accelerators_with_any_batch_size(name):
 
 
 @pytest.mark.parametrize("name", ["huang", "mrf", "local", "sparse"])
-def test_the_program_for_accelerators_gives_the_same_pictures(name, monkeypatch):
+def test_the_program_for_accelerators_gives_the_same_pictures(name):
     fitted, low = model(name), probes()[1]
-    expected = fs.hallucinate(fitted, low)
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    made = jax.jit(lambda *inputs: run_stages(*inputs)[0][-1])(fitted, low)
-    np.testing.assert_allclose(made, expected, atol=1e-3)
+    with targeting(["cuda"]):
+        made = fs.hallucinate(fitted, low)
+    np.testing.assert_allclose(made, fs.hallucinate(fitted, low), atol=1e-3)
+
+
+def test_an_export_is_tuned_for_its_platforms_and_not_for_this_machine():
+    cpu, cuda, both = (
+        fs.export(model("sparse"), platforms=x) for x in (["cpu"], ["cuda"], ["cpu", "cuda"])
+    )
+    # Only a CPU's program keeps arrays apart behind barriers.
+    barriers = [x.mlir_module().count("optimization_barrier") for x in (cuda, cpu, both)]
+    assert barriers[0] < barriers[1] <= barriers[2]
 
 
 @pytest.mark.parametrize("name", ["local", "sparse"])

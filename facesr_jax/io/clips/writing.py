@@ -39,7 +39,7 @@ def clip_writer(
         whole_file(path) as file,
         av.open(file, "w", kind, container_options=options) as target,
     ):
-        stream, durations = _video_stream(target, clip, shape, lossless=lossless), {}
+        stream, durations = _video_stream(target, clip, shape, lossless=lossless), dict[int, int]()
         carriers = {
             track.index: _carrier(track, target, lambda text: notify(f"{clip.path}: {text}."))
             for track in source.streams
