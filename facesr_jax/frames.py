@@ -5,12 +5,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from facesr_jax.kernels import faces_at_once, map_chunks
+from facesr_jax.kernels import add_up, faces_at_once, map_chunks
 from facesr_jax.model import Model
 from facesr_jax.ops.colour import luma_of_planes
+from facesr_jax.ops.flow import sampled
 from facesr_jax.ops.merging import Registration, merged, register
 from facesr_jax.ops.resizing import resize
-from facesr_jax.ops.warping import move
 from facesr_jax.pipeline import checked_call, sharpened
 from facesr_jax.tiles import is_local, refined
 
@@ -61,15 +61,15 @@ def _sharpened_frames(model: Model, low: Array) -> Array:
 
     # Other models have never seen merged frames, so it is their results that are merged.
     alone = sharpened(model, low, None, colour)
-    planes = jnp.moveaxis(alone, -1, 1) if colour else alone[:, None]
-    shape = planes.shape[2], planes.shape[3]
+    images = alone if colour else alone[..., None]
+    shape = images.shape[1], images.shape[2]
 
     @jax.checkpoint
     def mean(time: Array) -> Array:
         times, (flow, trust, gain) = neighbours(time)
-        motion = -scale * jnp.moveaxis(resize(flow[:, ::-1], shape, "bilinear"), 1, -1)
-        moved = gain[..., None, None] * jax.vmap(move)(planes[times], motion)
-        weights = resize(trust, shape, "bilinear")[:, None]
-        return (planes[time] + jnp.sum(weights * moved, axis=0)) / (1 + weights.sum(axis=0))
+        moved = jax.vmap(sampled)(images[times], scale * resize(flow, shape, "bilinear"))[0]
+        weights = resize(trust, shape, "bilinear")[..., None]
+        total = add_up(weights * moved * gain[:, None, None])
+        return (images[time] + total) / (1 + add_up(weights))
 
-    return jnp.moveaxis(jax.lax.map(mean, jnp.arange(count)), 1, -1).reshape(alone.shape)
+    return jax.lax.map(mean, jnp.arange(count)).reshape(alone.shape)

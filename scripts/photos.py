@@ -1,7 +1,7 @@
 """Measure `restore` on portraits, as docs/photos.md reports it.
 
 python scripts/photos.py DATA damage large [--part train]
-python scripts/photos.py DATA lpips --work FOLDER    # truth/ and out/ of the wild protocol
+python scripts/photos.py DATA lpips identity --work FOLDER    # truth/ and out/ of the wild protocol
 python scripts/photos.py DATA speed
 """
 
@@ -21,6 +21,7 @@ from facesr_jax.io.tables import read_eyes
 from facesr_jax.metrics import quantise
 from facesr_jax.networks import restorer
 from facesr_jax.photo.alignment import face_width
+from facesr_jax.recognition.embedding import chips_at, unit_vectors
 
 Damage = Callable[[Image.Image], Image.Image]
 Kernel = Image.Resampling
@@ -98,6 +99,27 @@ def lpips(work: Path) -> None:
     print(f"LPIPS {total / len(paths):.3f} on {len(paths)} images")
 
 
+def identity(work: Path) -> None:
+    """Print, for each condition, the mean distance to the truth's vector: bicubic's, and ours."""
+    network, embed = (
+        fs.identity_network(),
+        jax.jit(lambda f, x: unit_vectors(f, chips_at(x, 0, 0, x.shape[1]))),
+    )
+    names = [path.name for path in sorted((work / "truth").iterdir())][::7]
+    size = Image.open(work / "truth" / names[0]).size
+
+    def vectors(folder: Path) -> np.ndarray:
+        images = np.stack([Image.open(folder / x).resize(size, Kernel.BICUBIC) for x in names])
+        return np.vstack([embed(network, x / np.float32(255)) for x in np.array_split(images, 10)])
+
+    truth = vectors(work / "truth")
+    for condition in sorted(path.name for path in (work / "low").iterdir()):
+        apart = (
+            np.linalg.norm(vectors(work / x / condition) - truth, axis=1) for x in ("low", "out")
+        )
+        print(condition, *(f"{x.mean():.3f}" for x in apart))
+
+
 def speed() -> None:
     """Print the network's time on one tile, over that of its arithmetic in one large product."""
 
@@ -122,11 +144,12 @@ def speed() -> None:
 def main(
     data: Path, tables: list[str], part: str = "test", count: int = 100, work: Path = Path()
 ) -> None:
-    """Print some of the tables damage, large, lpips and speed."""
+    """Print some of the tables damage, large, lpips, identity and speed."""
     known: dict[str, Callable[[], None]] = {
         "damage": lambda: gains(data, part, count, DAMAGE),
         "large": lambda: gains(data, part, min(count, 20), LARGE),
         "lpips": lambda: lpips(work),
+        "identity": lambda: identity(work),
         "speed": speed,
     }
     for table in tables:

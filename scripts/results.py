@@ -26,7 +26,17 @@ from facesr_jax.evaluation.scoring import baselines
 from facesr_jax.metrics import psnr, quantise, ssim
 
 KEY = jax.random.key(0)
-CONFIGS = ("bicubic", "backprojection", "huang", "yang", "sparse", "mrf", "local", "best")
+CONFIGS = (
+    "bicubic",
+    "backprojection",
+    "huang",
+    "yang",
+    "sparse",
+    "mrf",
+    "local",
+    "scratch",
+    "best",
+)
 Rows = Iterator[list[Any]]
 
 
@@ -176,15 +186,19 @@ def unknown(bench: Bench) -> Rows:
 
 
 def uncertainty(bench: Bench) -> Rows:
-    """Yield the mean rank correlation with the true error, of the map and of bicubic's slope."""
+    """Yield the mean rank correlation with the true error, of the map and of bicubic's slope.
+
+    The share of errors within 2.3 times the map comes first.
+    """
     protocol = fei(bench.data)
     for config in bench.configs:
         explained = fs.explain(bench.fitted("fei4", config, protocol)[0], protocol.low)
-        error = np.abs(explained.image - protocol.test.images).reshape(40, -1)
+        error = np.abs(explained.image.clip(0, 1) - protocol.test.images).reshape(40, -1)
         slope = np.hypot(*np.gradient(np.asarray(explained.images[0]), axis=(1, 2)))
         maps = (np.reshape(x, (40, -1)) for x in (explained.uncertainty, slope))
         yield [
             config,
+            f"{np.mean(error < 2.3 * explained.uncertainty.reshape(40, -1)):.1%}",
             *(
                 f"{np.mean([spearmanr(a, b)[0] for a, b in zip(x, error, strict=True)]):.3f}"
                 for x in maps
@@ -282,6 +296,32 @@ def operators(bench: Bench) -> Rows:
         yield [name, f"{before:.2f}", f"{after:.2f}", f"{after - before:+.2f}"]
 
 
+def celeba(bench: Bench, effort: float) -> Rows:
+    """Yield `learned`'s gain over bicubic at 8x, on BT.601 Y, for CelebA and for Helen."""
+    folder, config = bench.data / "faces/celeba", fs.load_config("learned").replace(effort=effort)
+    files, options = fs.io.FaceFiles.below(folder / "train"), {"degradation": fs.Degradation(8)}
+    model, seconds, _ = bench.kept(
+        f"celeba-{effort}", lambda: fs.fit(KEY, config, files, **options)
+    )
+    for name in ("test", "helen"):
+        truth = fs.io.load_faces(folder / name, colour=True).images
+        scored = fs.evaluate(model, truth, channels="y")
+        plain = scored.means("bicubic")["psnr"]
+        yield [name, f"{plain:.2f}", f"{scored.psnr - plain:+.2f}", f"{seconds:.0f} s"]
+
+
+def fusion(bench: Bench) -> Rows:
+    """Yield rank 1 from one ORL photograph a person, by patches, by vectors and by both."""
+    faces, _, shot = orl(bench.data)
+    protocol, vectors = split(faces, shot == 1, shot > 1), fs.Embedding(eye_distance=0.38)
+    votes = []
+    for matcher in (fs.PatchVoting(), vectors):
+        model = fit([fs.Projection(), matcher], protocol)
+        votes.append(fs.recognize(model, protocol.low).scores)
+    people = np.arange(360) // 9
+    yield [f"{np.mean(x.argmax(axis=1) == people):.1%}" for x in (*votes, sum(votes))]
+
+
 TABLES: dict[str, Callable[[Bench], Rows]] = {
     "fei4": lambda bench: config_rows(bench, "fei4", fei(bench.data)),
     "fei8": lambda bench: config_rows(bench, "fei8", fei(bench.data, 8)),
@@ -296,6 +336,9 @@ TABLES: dict[str, Callable[[Bench], Rows]] = {
     "recognition": recognition,
     "camera": other_camera,
     "operators": operators,
+    "fusion": fusion,
+    "celeba": lambda bench: celeba(bench, 1.0),
+    "celeba-long": lambda bench: celeba(bench, 10.0),
 }
 
 

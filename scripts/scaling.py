@@ -22,6 +22,7 @@ SIZES = {"small": (360, (120, 100)), "many": (3600, (120, 100)), "large": (360, 
 # These set how often the same work repeats, so a little of it shows how it grows.
 SHORTER = {
     "best": ["effort=0.01"],
+    "scratch": ["effort=0.01"],
     "learned": ["effort=0.01"],
     "yang": ["iterations=4", "NMFSubspace.steps=50"],
 }

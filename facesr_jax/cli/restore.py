@@ -1,5 +1,6 @@
 """The `restore` command."""
 
+import importlib.util
 import json
 from collections import Counter
 from collections.abc import Sequence
@@ -14,14 +15,14 @@ from facesr_jax.cli import options as o
 from facesr_jax.cli.console import printable, say, with_flags
 from facesr_jax.cli.plugins import load_model, plugin_types
 from facesr_jax.cli.streaming import Run, list_inputs
-from facesr_jax.io.clips import is_clip
-from facesr_jax.io.folders import Source, is_image
+from facesr_jax.io.clips import is_animated
+from facesr_jax.io.folders import CLIP_SUFFIXES, Source, ignore, is_image
 from facesr_jax.io.formats import lossy
 from facesr_jax.io.images import read_origin, write_picture
 from facesr_jax.io.picture import Picture
 from facesr_jax.jobs.outputs import plan_outputs, protect
 from facesr_jax.photo.alignment import check_eyes
-from facesr_jax.photo.bursts import MOST_SHOTS
+from facesr_jax.photo.bursts import check_burst
 from facesr_jax.photo.detection import CONFIDENCE, check_confidence, face_at
 from facesr_jax.photo.restoration import check_enlargement
 
@@ -66,10 +67,14 @@ def restore(
     model = load_model(model_file, plugin_types(plugins))
     suffix = "" if out.is_dir() else out.suffix.lower()
     is_file = suffix in (".png", *lossy.FORMATS, *_CLIP_SUFFIXES)
+    if suffix in CLIP_SUFFIXES and not is_file:
+        raise ValueError(f"{out} is a clip's name, but only .mp4 and .mkv are written; change it")
     sources = list_inputs(photos, None, None if is_file else out)
     originals = [*(source.path for source in sources), *filter(None, [model_file, detector])]
     sources, shots = _first_and_others(sources) if burst else (sources, [])
-    films = {source for source in sources if is_clip(source.path) and not burst}
+    wants_stills = burst or eyes or kind or model.shape or suffix in (".png", *lossy.FORMATS)
+    can_be = not wants_stills and bool(importlib.util.find_spec("av"))
+    films = {source for source in sources if _is_film(source, can_be=can_be)}
     if is_file:
         targets = _one_file(sources, out, kind, lossless=lossless, is_film=bool(films))
     else:
@@ -118,9 +123,17 @@ def restore(
 def _first_and_others(sources: Sequence[Source]) -> tuple[list[Source], list[Picture]]:
     """Return a burst's first shot as the one source, and the pictures of the others."""
     shots = [source for source in sources if is_image(source, say)]
-    if not 0 < len(shots) <= MOST_SHOTS:
-        raise ValueError(f"a burst has from 1 to {MOST_SHOTS} pictures, not {len(shots)}")
+    if not (shots and (first := shots[0].read(ignore))):
+        raise ValueError(f"{sources[0].path.parent} holds no images; name a folder that does")
+    check_burst(first.shape, len(shots))
     return shots[:1], [picture for shot in shots[1:] if (picture := shot.read(say))]
+
+
+def _is_film(source: Source, *, can_be: bool) -> bool:
+    """Where clips cannot be done, a GIF is a still, and only a clip that was named is an error."""
+    if source.path.suffix.lower() in CLIP_SUFFIXES:
+        return can_be or source.required
+    return can_be and is_animated(source.path)
 
 
 def _one_file(

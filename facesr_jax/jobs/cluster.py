@@ -16,6 +16,7 @@ class Place:
     index: int
     count: int
     device: int | None = None
+    is_spread: bool = False
 
 
 def find_place(
@@ -31,7 +32,11 @@ def find_place(
             "below that number together"
         )
     coordinator = coordinator or environment.get("JAX_COORDINATOR_ADDRESS")
-    return Place(*_address(coordinator), place.index, place.count, place.device) if coordinator else place
+    return (
+        Place(*_address(coordinator), place.index, place.count, place.device)
+        if coordinator
+        else place
+    )
 
 
 def _address(text: str) -> tuple[str, int]:
@@ -49,7 +54,8 @@ def _slurm(environment: Mapping[str, str]) -> Place | None:
         int(environment[f"SLURM_{name}"]) for name in ("JOB_ID", "PROCID", "NTASKS", "LOCALID")
     )
     step = int(environment.get("SLURM_STEP_ID", 0))
-    return Place(first, _FIRST_PORT + (job + 61 * step) % _PORTS, index, count, device)
+    is_spread = int(environment.get("SLURM_STEP_NUM_NODES", 1)) > 1
+    return Place(first, _FIRST_PORT + (job + 61 * step) % _PORTS, index, count, device, is_spread)
 
 
 def _open_mpi(environment: Mapping[str, str]) -> Place | None:

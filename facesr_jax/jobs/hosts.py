@@ -3,6 +3,7 @@
 A connection that closes without a farewell tells of a failure at once.
 """
 
+import ipaddress
 import json
 import queue
 import socket
@@ -22,7 +23,7 @@ T = TypeVar("T")
 
 _SECONDS_TO_MEET, _SECONDS_TO_GREET = 300, 5
 # A machine that vanishes closes nothing, so the system asks after it: for 2 + 3 x 2 seconds.
-_KEEP_ALIVE = {"TCP_KEEPIDLE": 2, "TCP_KEEPINTVL": 2, "TCP_KEEPCNT": 3}
+_KEEP_ALIVE = {"TCP_KEEPIDLE": 2, "TCP_KEEPINTVL": 2, "TCP_KEEPCNT": 3, "TCP_USER_TIMEOUT": 8000}
 _FAREWELL = b""
 
 
@@ -127,6 +128,8 @@ def _greeting(index: int, count: int) -> bytes:
 def _accepted(place: Place) -> dict[int, socket.socket]:
     expected = {_greeting(index, place.count): index for index in range(1, place.count)}
     family, *_, address = socket.getaddrinfo(place.host, place.port, type=socket.SOCK_STREAM)[0]
+    if place.is_spread and ipaddress.ip_address(address[0]).is_loopback:
+        raise OSError("here that name is a loopback address, which other machines cannot reach")
     others, deadline = {}, time.monotonic() + _SECONDS_TO_MEET
     with socket.create_server(address, family=family, backlog=place.count) as server:
         while expected:

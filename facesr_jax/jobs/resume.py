@@ -71,7 +71,7 @@ class Journal:
                     record = json.loads(line)
                     before = lines.get(record["file"], []) if record.get("face") else []
                     lines[record["file"]] = [*before, record | {"origin": record["origin"]}]
-                except (ValueError, KeyError, TypeError):
+                except (ValueError, KeyError, TypeError, AttributeError):
                     # A journal's last line is cut short when a job is killed.
                     if path == self._path and line.strip():
                         raise ValueError(

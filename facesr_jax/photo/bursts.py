@@ -17,6 +17,7 @@ from facesr_jax.tiles import is_local
 
 MOST_PIXELS = 13_000_000
 MOST_SHOTS = 32
+MOST_PIXELS_IN_ALL = 100_000_000
 
 
 def check_mergeable(model: Model, shape: tuple[int, int]) -> None:
@@ -30,11 +31,18 @@ def check_mergeable(model: Model, shape: tuple[int, int]) -> None:
         )
 
 
+def check_burst(shape: tuple[int, int], count: int) -> None:
+    """Refuse more shots of a size than fit in memory."""
+    if count > (most := min(MOST_SHOTS, MOST_PIXELS_IN_ALL // (shape[0] * shape[1]))):
+        raise ValueError(
+            f"a burst of {size_text(shape)} has at most {most} shots, not {count}; drop some"
+        )
+
+
 def merged_shots(model: Model, first: Picture, others: Sequence[Picture]) -> np.ndarray:
     """Return the first estimate of a picture, with what other shots add to it."""
     check_mergeable(model, first.shape)
-    if len(others) >= MOST_SHOTS:
-        raise ValueError(f"a burst has at most {MOST_SHOTS} shots, not {len(others) + 1}")
+    check_burst(first.shape, len(others) + 1)
     reference = first.shown
 
     def like_the_first(shot: Picture) -> np.ndarray:

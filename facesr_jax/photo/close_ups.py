@@ -1,6 +1,7 @@
 """A second look at each face: upright, mirrored, and at its real resolution."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Literal, NamedTuple
 
 import jax
@@ -17,6 +18,7 @@ from facesr_jax.ops.warping import warp
 from facesr_jax.photo.alignment import (
     Eyes,
     aligned_face,
+    cut,
     face_middle,
     face_width,
     locate_eyes,
@@ -38,6 +40,8 @@ _BLUR_LEFT = 1.3
 _LEAST_REDUCTION = 1.6
 _WIDEST_LEARNED_FACE = 45
 _RUNG = 8
+_AREA = Image.Resampling.BOX
+_SLIGHT_DETAIL = 2 / 255
 
 
 class View(NamedTuple):
@@ -48,12 +52,14 @@ class View(NamedTuple):
         box: Where they lie in the photograph, as [[left, top], [right, bottom]].
         eyes: The eyes in the photograph.
         treatment: What kind of face it is.
+        lost: If `low` was reduced, the power of the detail that each of its pixels lacks.
     """
 
     low: np.ndarray
     box: np.ndarray
     eyes: Eyes
     treatment: Treatment
+    lost: np.ndarray | None = None
 
     @property
     def own_eyes(self) -> Eyes:
@@ -62,11 +68,11 @@ class View(NamedTuple):
 
 
 class CloseUp(NamedTuple):
-    """A view's result, and the share that it has beside the whole picture's."""
+    """A view's result, and the share that each of its pixels has beside the whole picture's."""
 
     view: View
     image: np.ndarray
-    share: float
+    shares: np.ndarray
 
 
 def frame_of(eyes: Eyes) -> np.ndarray:
@@ -85,8 +91,8 @@ def view_of(seen: np.ndarray, eyes: Eyes) -> View:
         first = (blocks.corner + 0.25) % blocks.side - 0.25
         counts = np.maximum((stop - start + 0.25 - first) // blocks.side, 1).astype(int)
         box = np.clip([first, first + counts * blocks.side], 0, stop - start)
-        low = resample(low, (counts[1], counts[0]), box=box, kernel=Image.Resampling.BOX)
-        return View(low, start + box, eyes, "unpixelated")
+        means = partial(resample, shape=(counts[1], counts[0]), box=box, kernel=_AREA)
+        return View(means(low), start + box, eyes, "unpixelated", means(grey**2) - means(grey) ** 2)
     factor = blur_factor(grey, eyes - start)
     if width / factor > WIDEST_FACE:
         return View(low, box, eyes, "already sharp")
@@ -94,7 +100,9 @@ def view_of(seen: np.ndarray, eyes: Eyes) -> View:
     if reduction < _LEAST_REDUCTION:
         return View(low, box, eyes, "sharpened")
     across, down = np.maximum(np.round((stop - start) / reduction), 1).astype(int)
-    return View(resample(low, (down, across)), box, eyes, "deblurred")
+    low = resample(low, (down, across))
+    lost = resample((grey - resample(as_grey(low), grey.shape)) ** 2, (down, across), kernel=_AREA)
+    return View(low, box, eyes, "deblurred", lost)
 
 
 def close_ups(model: Model, views: Sequence[View], start: np.ndarray | None) -> list[CloseUp]:
@@ -105,7 +113,7 @@ def close_ups(model: Model, views: Sequence[View], start: np.ndarray | None) -> 
     views = [view for view in views if view.treatment != "already sharp"]
     if model.shape is not None:
         target = locate_eyes(np.asarray(model.mean_face)) / model.degradation.scale
-        return [CloseUp(view, _by_fitted_model(model, view, target), 1.0) for view in views]
+        return [_close_up(view, _by_fitted_model(model, view, target), 1.0) for view in views]
     turns = [quarter_turns(view.eyes) for view in views]
     # The whole picture's result already is the plain look at an upright face.
     looks = [
@@ -122,9 +130,20 @@ def close_ups(model: Model, views: Sequence[View], start: np.ndarray | None) -> 
         number, way = looks[index]
         results[number].append(np.rot90(made.image[:, ::way], -turns[number]))
     return [
-        CloseUp(view, np.mean(images, axis=0), len(images) / 2)
+        _close_up(view, np.mean(images, axis=0), len(images) / 2)
         for view, images in zip(views, results, strict=True)
     ]
+
+
+def _close_up(view: View, image: np.ndarray, share: float) -> CloseUp:
+    """Give a reduced view no share where its surroundings are sharper than the face itself."""
+    shares = np.full(view.low.shape[:2], share)
+    if view.lost is not None:
+        side = max(round(0.7 * face_width(view.own_eyes)), 1)
+        corner = np.round(face_middle(view.own_eyes) - side / 2).astype(int)
+        usual = np.quantile(cut(view.lost, corner, (side, side)), 0.9)
+        shares /= 1 + (view.lost / (4 * max(usual, 0) + _SLIGHT_DETAIL**2)) ** 2
+    return CloseUp(view, image, resample(shares, image.shape[:2], kernel=Image.Resampling.BILINEAR))
 
 
 def _part_of(start: np.ndarray, view: View, scale: int) -> np.ndarray:
@@ -141,20 +160,18 @@ def as_grey(seen: np.ndarray) -> np.ndarray:
 
 
 def _by_fitted_model(model: Model, view: View, target: Eyes) -> np.ndarray:
-    """Return the view with the luma that a model finds for it in its own frame."""
+    """Return the luma that a model finds for a view in its own frame."""
     scale, (height, width) = model.degradation.scale, view.low.shape[:2]
     # Sizes come from a ladder, so that few are compiled.
     grey = np.pad(as_grey(view.low), ((0, -height % _RUNG), (0, -width % _RUNG)), mode="edge")
     eyes, frame = refine_eyes(grey, view.own_eyes), model.input_shape or ()
     upright = aligned_face(grey, eyes, (frame[0], frame[1]), target)
-    change = np.asarray(_detail(model, grey, eyes, upright, target))
-    change = change[: scale * height, : scale * width]
-    plain = resample(view.low, change.shape)
-    return plain + (change if plain.ndim == 2 else change[..., None])
+    made = np.asarray(_through_frame(model, grey, eyes, upright, target))
+    return made[: scale * height, : scale * width]
 
 
 @jax.jit
-def _detail(model: Model, low: Array, eyes: Array, upright: Array, target: Array) -> Array:
+def _through_frame(model: Model, low: Array, eyes: Array, upright: Array, target: Array) -> Array:
     """Carry the detail found in the model's frame back, and make it agree with the photograph."""
     scale = model.degradation.scale
     plain = enlarge(low, scale)
@@ -163,7 +180,7 @@ def _detail(model: Model, low: Array, eyes: Array, upright: Array, target: Array
     moved = warp(detail * weights, target * scale, eyes * scale, (plain.shape[0], plain.shape[1]))
     change = Degradation(scale, "bicubic", noise=2.0).project(plain + moved, low) - plain
     # A slow change of brightness would show as a seam.
-    return change - gaussian_blur(change, 2.0 * scale)
+    return plain + change - gaussian_blur(change, 2.0 * scale)
 
 
 def fade(places: np.ndarray, margin: float) -> np.ndarray:

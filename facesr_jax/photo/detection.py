@@ -72,7 +72,7 @@ class Detector:
         try:
             import cv2
         except ImportError:
-            raise ValueError(f"{_NEEDS_EXTRA}, or give the eyes' positions") from None
+            raise ValueError(_NEEDS_EXTRA) from None
         path, self._confidence = Path(weights or _download()), confidence
         data = np.frombuffer(path.read_bytes(), np.uint8)
         cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)

@@ -46,7 +46,7 @@ def enroll(
         model: A roster, such as `empty_roster` returns.
         folder: Where the photographs are, or one of them.
         labels: How files name people, as for `load_faces`. With `auto`, files that are in no
-            grouping are each named by their stem.
+            grouping are each named by their stem, if that holds no number.
         detector: By default a new one, unless there is an `eyes_file`.
         eyes_file: As for `load_aligned_faces`.
         notify: Told of each file that is passed over.
@@ -91,8 +91,15 @@ def enroll(
 def _names(sources: Sequence[Source], labels: str, model: Model) -> Sequence[str]:
     if labels == "none":
         raise ValueError("enrolled faces need names; choose other `labels=`")
-    found = label_sources(sources, labels, known=model.identities)
-    return found or label_sources(sources, "stem") or ()
+    if found := label_sources(sources, labels, known=model.identities):
+        return found
+    for source in sources:
+        if any(map(str.isdigit, source.stem.name)):
+            raise ValueError(
+                f"{source.path} may be a person's name or a photograph's number; give each person "
+                "a sub-folder, or choose `labels=` (stem or prefix)"
+            )
+    return label_sources(sources, "stem") or ()
 
 
 def _described(model: Model, source: Source, seen: np.ndarray, faces: list[Face]) -> _Photograph:

@@ -13,7 +13,15 @@ from facesr_jax.model import Model
 from facesr_jax.ops.resizing import resample
 from facesr_jax.photo.alignment import Eyes
 from facesr_jax.photo.bursts import merged_shots
-from facesr_jax.photo.close_ups import CloseUp, Treatment, close_ups, fade, frame_of, view_of
+from facesr_jax.photo.close_ups import (
+    CloseUp,
+    Treatment,
+    as_grey,
+    close_ups,
+    fade,
+    frame_of,
+    view_of,
+)
 from facesr_jax.stages.base import Progress, no_progress
 from facesr_jax.tiles import Region, scaled, sharpened_crops, tiles_of
 
@@ -121,21 +129,23 @@ def _with_close_ups(
     """Return one region of the result, with the close-ups that reach it faded in."""
     corner = np.array([region[1].start, region[0].start])
     total, claims = np.zeros_like(image), np.full(image.shape[:2], 1e-12, np.float32)
-    for view, pixels, share in looks:
+    for view, pixels, shares in looks:
         box, frame = scale * view.box - corner, scale * frame_of(view.eyes) - corner
         shared = np.clip([np.ceil(box[0]), np.floor(box[1])], 0, image.shape[1::-1])
         if not (shared[1] > shared[0]).all():
             continue
         part = _region(shared)
         source = (shared - box[0]) * pixels.shape[1::-1] / (box[1] - box[0])
-        face = resample(pixels, image[part].shape[:2], box=source)
+        face, share = (resample(x, image[part].shape[:2], box=source) for x in (pixels, shares))
+        # A fitted model gives luma, and the colour stays the built-in one's.
+        change = face - (image[part] if face.ndim == image.ndim else as_grey(image[part]))
         across, down = (
             (np.arange(*shared[:, n]) + 0.5 - frame[0, n]) / np.ptp(frame[:, n]) for n in (0, 1)
         )
         # Where faces overlap, each pixel goes mostly to the one whose middle is nearest.
         claim = np.outer(fade(down, 0.5), fade(across, 0.5)) ** 2
         weight = share * claim * np.outer(fade(down, _MARGIN), fade(across, _MARGIN))
-        total[part] += ((face - image[part]).T * weight.T).T
+        total[part].T[...] += change.T * weight.T
         claims[part] += claim
     return image + (total.T / claims.T).T
 

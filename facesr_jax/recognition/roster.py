@@ -15,6 +15,7 @@ from jaxtyping import Array, Float
 from facesr_jax.kernels import map_chunks
 from facesr_jax.model import Model
 from facesr_jax.networks.identity import Embedder
+from facesr_jax.ops.framing import FRAME_ASPECT
 from facesr_jax.ops.resizing import resample
 from facesr_jax.pipeline import sharpened
 from facesr_jax.recognition.embedding import Embedding, Vectors, to_people
@@ -66,6 +67,7 @@ def profiles(model: Model, faces: Iterable[np.ndarray]) -> Float[np.ndarray, "fa
     """Return each aligned face's vector as it is, and as a probe of each width would give it."""
 
     def profile(face: np.ndarray) -> list[np.ndarray]:
+        face = _in_usual_aspect(face, matcher_of(model).eye_height)
         zooms = np.minimum(WIDTHS[1:] / matcher_of(model).face_width(face.shape), 1)
         shapes = np.maximum(np.outer(zooms, face.shape[:2]).round(), 1).astype(int)
         lows = [np.round(resample(face, tuple(shape)).clip(0, 1) * 255) / 255 for shape in shapes]
@@ -73,6 +75,16 @@ def profiles(model: Model, faces: Iterable[np.ndarray]) -> Float[np.ndarray, "fa
         return [vector_of(model, sharp, plain) for sharp, plain in pairs]
 
     return np.array([profile(np.asarray(face, np.float32)) for face in faces])
+
+
+def _in_usual_aspect(face: np.ndarray, eye_height: float) -> np.ndarray:
+    """Crop a face about its eyes, so that bringing it to `FRAME` does not stretch it."""
+    width = min(face.shape[1], len(face) / FRAME_ASPECT)
+    size = np.array([width, FRAME_ASPECT * width])
+    corner = (face.shape[1::-1] - size) * [0.5, eye_height]
+    return resample(
+        face, tuple(np.ceil(size[::-1] - 1e-6).astype(int)), box=np.array([corner, corner + size])
+    )
 
 
 def judge_inputs(model: Model, low: Array, colour: bool) -> tuple[Array, Array]:

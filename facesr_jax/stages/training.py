@@ -191,7 +191,8 @@ def started(stage: Stage, fresh: Arrays, start: Arrays) -> Arrays:
         if ours.get(name) != theirs.get(name):
             raise ValueError(
                 f"{type(stage).__name__}'s {name} has the shape {ours.get(name)}, but "
-                f"{theirs.get(name)} in the model to start from; give both the same sizes"
+                f"{theirs.get(name)} in the model to start from; give both the same sizes, "
+                "which facesr info lists"
             )
     return jax.tree.unflatten(jax.tree.structure(fresh), jax.tree.leaves(start))
 

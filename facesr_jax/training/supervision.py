@@ -74,6 +74,12 @@ class Recorder(Supervisor):
                 jax.tree.structure(_arrays(start)), leaves
             )
             start = Standing(Descent(step, parameters, moments), best, least_loss)
+        own = np.array([start.descent.step, steps, int(self._recipe[:8] or "0", 16)], float)
+        if (self.peers.mean(own) != own).any():
+            raise ValueError(
+                "the processes differ in their faces, settings, seed or checkpoint; give all the "
+                "same command and the same folders"
+            )
         self._steps = steps
         # With peers, a step may never end: they may have been stopped already.
         listens = self._checkpoint and threading.current_thread() is threading.main_thread()

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import facesr_jax as fs
-from facesr_jax.cli import models, training
+from facesr_jax.cli import enroll, training
 from facesr_jax.jobs.resume import Journal
 from tests.support import BICUBIC, faces, levels, model, write_grey, write_people
 
@@ -49,7 +49,7 @@ def overlap(monkeypatch, first, second):
             second_stopped.set()
 
     monkeypatch.setattr("facesr_jax.cli.faces.save", save)
-    for command in (models, training):
+    for command in (enroll, training):
         monkeypatch.setattr(command, "say", say)
     with ThreadPoolExecutor(2) as threads:
         earlier = threads.submit(first)
@@ -66,8 +66,8 @@ def test_two_updates_of_one_model_both_count(voter, tmp_path, monkeypatch):
     Path("link").symlink_to("voter")
     *errors, told = overlap(
         monkeypatch,
-        lambda: models.enroll(Path("voter"), Path("voter"), Path("ann")),
-        lambda: models.enroll(Path("link"), Path("link"), Path("bo")),
+        lambda: enroll.enroll(Path("voter"), Path("ann"), Path("voter")),
+        lambda: enroll.enroll(Path("link"), Path("bo"), Path("link")),
     )
     assert errors == [None, None]
     assert fs.load("voter").identities[-2:] == ("ann", "bo")
@@ -134,7 +134,7 @@ def test_another_hard_link_is_another_file(voter, facesr):
         ("hallucinate low --model m --out o --failures o", "both a file and a folder"),
         ("hallucinate low --model m --out o --failures to-o/a.png", "would be one file"),
         ("hallucinate low --model m --out o.JPG", "o.JPG is a picture's name"),
-        ("restore low --out o.jpg", "o.jpg is a picture's name"),
+        ("restore low --out o.tif", "o.tif is a picture's name"),
         ("degrade sharp --out o.png", "o.png is a picture's name"),
         ("evaluate sharp --model m --report o.png", "o.png is a picture's name"),
         ("recognize low --model voter --report o.png", "o.png is a picture's name"),

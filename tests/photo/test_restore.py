@@ -74,6 +74,17 @@ def test_a_pixelated_face_is_restored_from_its_blocks(blocks):
     assert gain(result.picture, picture(coarse)) > 2
 
 
+def test_a_mosaic_over_the_face_leaves_its_sharp_surroundings_sharp():
+    box, masked = (80, 64, 184, 176), ASTRONAUT.crop((0, 0, 220, 220))
+    masked.paste(masked.crop(box).reduce(8).resize((104, 112), Image.NEAREST), box)
+    helped, alone = (restored(masked, *faces, scale=1) for faces in ([EYES], []))
+    assert helped.treatments == ["unpixelated"]
+    assert gain(helped.picture, alone.picture) > 0.5
+    hair, truth = np.s_[36:60, 80:184], picture(ASTRONAUT).grey
+    after, before = (fs.metrics.psnr(x.picture.grey[hair], truth[hair]) for x in (helped, alone))
+    assert after > before - 1
+
+
 def test_jpegs_blocks_are_not_taken_for_pixelation(tmp_path):
     ASTRONAUT.filter(ImageFilter.GaussianBlur(3)).save(tmp_path / "a.jpg", quality=30)
     assert find_blocks(fs.io.read_picture(tmp_path / "a.jpg").grey, EYES) is None

@@ -188,3 +188,21 @@ def test_photographs_go_in_and_names_come_out(facesr, tmp_path, monkeypatch):
     (tmp_path / "lines").write_text("\n".join(lines[::2]))
     assert "Recognised 1 into lines; 1 were" in facesr(*run, "--out", "lines", "--resume")[2]
     assert (tmp_path / "lines").read_text().splitlines() == lines
+
+
+def test_numbered_photographs_are_not_taken_for_people(tmp_path):
+    rows = ["file,left_x,left_y,right_x,right_y"]
+    for name in ("ann.1.png", "ann.2.png"):
+        Image.fromarray(CHIP).save(tmp_path / name)
+        rows.append(f"{name},54,55,97,58")
+    (eyes := tmp_path / "eyes.csv").write_text("\n".join(rows))
+    with pytest.raises(ValueError, match="or a photograph's number"):
+        fs.photo.enroll(fs.empty_roster(Blocks()), tmp_path, eyes_file=eyes)
+    named = fs.photo.enroll(fs.empty_roster(Blocks()), tmp_path, eyes_file=eyes, labels="prefix")
+    assert named.recogniser.gallery.names == ["ann", "ann"]
+
+
+def test_a_square_crop_is_enrolled_as_it_is_probed():
+    crop, empty = CHIP[None] / np.float32(255), fs.empty_roster(Blocks())
+    probed = empty.recogniser.matchers[0].vectors(crop, crop)
+    np.testing.assert_allclose(roster.profiles(empty, crop)[:, 0], probed, atol=0.01)

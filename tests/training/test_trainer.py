@@ -62,11 +62,11 @@ def test_a_sequence_is_streamed_and_gives_the_arrays_model():
 
     def progress(task, done, total):
         if task == "Training Offset":
-            read_by_step.append(len(lazy.read) - 19 - 4 * done)
+            read_by_step.append(len(lazy.read) - 19 - 8 * done)
 
     streamed = fs.fit(KEY, [Offset()], lazy, degradation=BICUBIC, progress=progress)
-    assert 0 <= min(read_by_step) <= max(read_by_step) <= 4
-    assert len(set(lazy.read[19:])) == 17
+    assert 0 <= min(read_by_step) <= max(read_by_step) <= 8
+    assert len(set(lazy.read[19 : 19 + 8 * 40])) == 17
     chex.assert_trees_all_equal(streamed, fs.fit(KEY, [Offset()], faces()[0], degradation=BICUBIC))
 
 

@@ -95,8 +95,8 @@ def test_every_sound_and_uneven_times_come_out_as_they_went_in(source, output, f
         # Matroska cannot hide the samples that an AAC encoder puts before the start.
         wanted = samples(source, track)
         np.testing.assert_array_equal(samples(output, track)[:, -wanted.shape[1] :], wanted)
-        ends = (frames_of(path, audio=track)[-1].time for path in (source, output))
-        np.testing.assert_allclose(*ends, atol=1e-3)
+        lasts = (frames_of(path, audio=track)[-1] for path in (source, output))
+        np.testing.assert_allclose(*(x.time + x.samples / x.rate for x in lasts), atol=1e-3)
     with av.open(output) as file:
         assert [track.language for track in file.streams.audio] == ["eng", "ita"]
 
@@ -258,3 +258,17 @@ def test_without_the_extra_a_clip_says_what_to_install(facesr, monkeypatch):
     write("a.mp4")
     monkeypatch.setitem(sys.modules, "av", None)
     assert 'pip install ".[video]"' in facesr("restore", "a.mp4", "--out", "o")[2]
+
+
+def test_a_broadcasts_clock_leaves_no_lead_in(facesr, quickly):
+    write("a.ts", options={"output_ts_offset": "80000"})
+    facesr("restore", "a.ts", "--out", "o")
+    np.testing.assert_allclose([x.time for x in frames_of("o/a.mp4")], np.divide(TIMES, 1000))
+
+
+def test_a_gif_is_a_still_where_a_still_is_asked_for(facesr):
+    Image.fromarray(PICTURE).save("a.gif", append_images=[Image.fromarray(255 - PICTURE)])
+    assert (
+        "using the first" in facesr("restore", "a.gif", "--out", "a.png", "--eyes", "8,6,14,6")[2]
+    )
+    assert "only .mp4 and .mkv" in facesr("restore", "a.gif", "--out", "a.mov")[2]

@@ -1,6 +1,6 @@
 """Read and write clips through PyAV, which is imported only when one is opened."""
 
-from facesr_jax.io.clips.reading import Clip, Frame, is_clip
+from facesr_jax.io.clips.reading import Clip, Frame, is_animated
 from facesr_jax.io.clips.writing import clip_writer
 
-__all__ = ["Clip", "Frame", "clip_writer", "is_clip"]
+__all__ = ["Clip", "Frame", "clip_writer", "is_animated"]

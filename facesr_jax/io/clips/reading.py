@@ -1,6 +1,5 @@
 """A clip's frames as a player shows them: upright, progressive, and in RGB."""
 
-import importlib.util
 import os
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -15,11 +14,12 @@ from PIL import GifImagePlugin
 
 from facesr_jax.io.clips.colours import Colours
 from facesr_jax.io.files import PathLike
-from facesr_jax.io.folders import CLIP_SUFFIXES
 
 # Playlists, and all else that names further files or addresses, are not among these.
 _CONTAINERS = "mov,matroska,avi,mpeg,mpegts,mpegvideo,flv,ogg,asf,gif,dv,mxf,h264,hevc,yuv4mpegpipe"
 _LEAST_MISSING_SECONDS = 0.1
+# A clock that starts later is a broadcast's, and kept it would be so long a silence.
+_LATEST_START_SECONDS = 10
 
 
 class Frame(NamedTuple):
@@ -30,11 +30,9 @@ class Frame(NamedTuple):
     duration: int
 
 
-def is_clip(path: Path) -> bool:
-    """Return whether a file is named as a clip, or is an animated GIF that PyAV is there for."""
-    if path.suffix.lower() in CLIP_SUFFIXES:
-        return True
-    if not (os.path.isfile(path) and importlib.util.find_spec("av")):
+def is_animated(path: Path) -> bool:
+    """Return whether a file is a GIF of several frames."""
+    if not os.path.isfile(path):
         return False
     with suppress(Exception), GifImagePlugin.GifImageFile(path) as image:  # Pillow raises any type.
         return image.is_animated
@@ -106,8 +104,11 @@ class Clip:
         """Yield the frames of an `opened` clip, and hand on the packets of its other streams."""
 
         def stored() -> Iterator[Any]:
-            frame = None
+            frame, start = None, Fraction(container.start_time or 0, 10**6)
             for packet in container.demux():
+                for name in ("pts", "dts") if start > _LATEST_START_SECONDS else ():
+                    if (time := getattr(packet, name)) is not None:
+                        setattr(packet, name, time - round(start / packet.time_base))
                 if packet.stream is not video:
                     on_other(packet)
                     continue

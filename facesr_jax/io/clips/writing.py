@@ -48,8 +48,10 @@ def clip_writer(
 
         def carry(packet: Any) -> None:
             if carrier := carriers.get(packet.stream.index):
-                target.mux(carrier(packet))
+                with _blaming(path):
+                    target.mux(carrier(packet))
 
+        @_blaming(path)
         def mux(picture: Any) -> None:
             for packet in stream.encode(picture):
                 # Encoders take a duration from the frame rate, and the last frame would get that.
@@ -65,6 +67,19 @@ def clip_writer(
 
         yield clip.decoded(source, video, carry), write
         mux(None)
+
+
+@contextmanager
+def _blaming(path: PathLike) -> Iterator[None]:
+    """Keep an encoder's or a container's refusal from passing for damage to the source."""
+    import av
+
+    try:
+        yield
+    except av.FFmpegError as error:
+        raise ValueError(
+            f"{path} could not be written ({error.strerror}); try the other container"
+        ) from None
 
 
 def _video_stream(target: Any, clip: Clip, shape: tuple[int, int], *, lossless: bool) -> Any:
