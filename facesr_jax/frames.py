@@ -14,7 +14,7 @@ from facesr_jax.ops.resizing import resize
 from facesr_jax.pipeline import checked_call, sharpened
 from facesr_jax.tiles import is_local, refined
 
-REACH = 8
+REACH = 14
 """A frame draws on so many before it, and so many after."""
 
 

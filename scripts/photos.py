@@ -147,7 +147,7 @@ def main(
     """Print some of the tables damage, large, lpips, identity and speed."""
     known: dict[str, Callable[[], None]] = {
         "damage": lambda: gains(data, part, count, DAMAGE),
-        "large": lambda: gains(data, part, min(count, 20), LARGE),
+        "large": lambda: gains(data, part, min(count, 5), LARGE),
         "lpips": lambda: lpips(work),
         "identity": lambda: identity(work),
         "speed": speed,

@@ -142,14 +142,14 @@ def tuned(bench: Bench) -> Rows:
 
 
 def few_faces(bench: Bench) -> Rows:
-    """Yield back-projection and `best` fitted on ten faces."""
+    """Yield back-projection and `scratch` fitted on ten faces."""
     for name, protocol in (("fei", fei(bench.data)), ("orl", orl_strangers(bench.data))):
         ten = protocol._replace(train=select(protocol.train, np.arange(10**3) < 10))
         yield [
             name,
             *(
                 score(bench.fitted(f"{name}-ten", c, ten)[0], ten)
-                for c in ("backprojection", "best")
+                for c in ("backprojection", "scratch")
             ),
         ]
 

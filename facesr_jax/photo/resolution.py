@@ -33,7 +33,7 @@ def blur_factor(grey: np.ndarray, eyes: Eyes) -> float:
         np.abs(np.fft.fftfreq(len(face)))[:, None], np.fft.rfftfreq(len(face))
     )
     # Grain and rounding are white, and the finest band shows how strong they are.
-    power -= np.median(power[frequency > 0.8])
+    power -= np.median(power[frequency >= 0.8])
     for factor in np.geomspace(32, 1.5, 23):
         above = power[frequency > 1 / factor].sum()
         octave = power[(frequency > 0.5 / factor) & (frequency <= 1 / factor)].sum()

@@ -16,7 +16,7 @@ from facesr_jax.recognition import roster
 from facesr_jax.recognition.gallery import Gallery
 from facesr_jax.recognition.likeness import isolation, least_likeness
 from facesr_jax.recognition.naming import Evidence, can_recognize, gather_evidence
-from facesr_jax.recognition.recogniser import LEAST_PEOPLE, Calibration, stranger_share
+from facesr_jax.recognition.recogniser import LEAST_PEOPLE, Calibration
 
 _MOST_PROBES = 200
 _LEAST_RESEMBLANCE = 0.3
@@ -95,7 +95,8 @@ def _from_strangers(model: Model, rate: float, conflicts: list[tuple[int, int]])
     if not is_stranger.any():
         return dataclasses.replace(Calibration.naming_no_one(rate), conflicts=tuple(conflicts))
 
-    aim = stranger_share(rate, len(np.unique(people[rows])))
+    # The rate is itself estimated from few people, so aim a standard error below it.
+    aim = max(rate - math.sqrt(rate * (1 - rate) / len(np.unique(people[rows]))), rate / 4)
     best = np.sort(found.scores.max(axis=1)[is_stranger])
     threshold = best[min(math.ceil((len(best) + 1) * (1 - aim)), len(best)) - 1]
     gate = max(np.quantile(found.resemblance[is_stranger], 0.05), _LEAST_RESEMBLANCE)

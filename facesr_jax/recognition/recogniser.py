@@ -1,7 +1,6 @@
 """The part of a model that names people."""
 
 import dataclasses
-import math
 from collections.abc import Sequence
 
 import jax
@@ -31,11 +30,6 @@ def check_rate(false_accepts: float) -> float:
             f"false accepts must lie between 0 and 1 (0.05 is 5%), not {false_accepts}"
         )
     return float(false_accepts)
-
-
-def stranger_share(rate: float, people: int) -> float:
-    """Return what to aim for: a standard error below a rate that so few people estimate."""
-    return max(rate - math.sqrt(rate * (1 - rate) / people), rate / 4)
 
 
 @pytree

@@ -19,7 +19,7 @@ from facesr_jax.ops.framing import FRAME_ASPECT
 from facesr_jax.ops.resizing import resample
 from facesr_jax.pipeline import sharpened
 from facesr_jax.recognition.embedding import Embedding, Vectors, to_people
-from facesr_jax.recognition.recogniser import LEAST_PEOPLE, Calibration, stranger_share
+from facesr_jax.recognition.recogniser import LEAST_PEOPLE, Calibration
 from facesr_jax.tiles import hallucinate_crops
 
 WIDTHS = np.array([np.inf, 28, 19, 14, 10])
@@ -133,7 +133,8 @@ def calibration_of(model: Model, rate: float) -> Calibration:
     if people >= LEAST_PEOPLE:
         nearest, conflicts = _as_strangers(model)
         if nearest.size:
-            own = np.quantile(nearest, stranger_share(rate, people), axis=1, method="lower")
+            # No margin is needed: real probes are aligned less well, and so lie further off.
+            own = np.quantile(nearest, rate, axis=1, method="lower")
             trust = min(people / _PLENTY_OF_PEOPLE, 1)
             limits = own if limits is None else trust * own + (1 - trust) * limits
     thresholds = jnp.full(len(WIDTHS), jnp.inf if limits is None else limits, float)

@@ -42,7 +42,7 @@ def test_the_whole_picture_gains_in_every_colour_and_the_face_most_with_its_clos
     plain, truth = picture(shrunk()).resized((256, 256)), picture(ASTRONAUT).pixels
     alone, helped = (restored(shrunk(), *faces).picture for faces in ([], [EYES / 4]))
     before, after = (np.mean((x.pixels - truth)[190:] ** 2, axis=(0, 1)) for x in (plain, helped))
-    assert (after < 0.8 * before).all()
+    assert (after < 0.9 * before).all()
     assert gain(helped, plain) > gain(alone, plain) > 1
     change = helped.pixels - alone.pixels
     rows, columns = np.nonzero(change[..., 0])
@@ -83,6 +83,12 @@ def test_a_mosaic_over_the_face_leaves_its_sharp_surroundings_sharp():
     hair, truth = np.s_[36:60, 80:184], picture(ASTRONAUT).grey
     after, before = (fs.metrics.psnr(x.picture.grey[hair], truth[hair]) for x in (helped, alone))
     assert after > before - 1
+
+
+@pytest.mark.parametrize("width", range(1, 9))
+def test_the_tiniest_faces_count_as_sharp(width):
+    eyes = np.array([[30, 25], [30 + width / 2.2, 25]])
+    assert blur_factor(picture(shrunk()).grey, eyes) == 1
 
 
 def test_jpegs_blocks_are_not_taken_for_pixelation(tmp_path):

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from facesr_jax.io.clips import Clip
 from facesr_jax.photo import clips
 
 TIMES = [0, 40, 70, 200, 233, 400, 440, 480]
@@ -173,6 +174,15 @@ def test_colours_keep_their_coding_and_their_values(
     rgb = lossless.to_ndarray(format="rgb48le")[5, 5] / 65535
     np.testing.assert_allclose(rgb, [r, (y - red * r - blue * b) / (1 - red - blue), b], atol=0.008)
     assert (lossless.color_primaries, lossless.color_trc) == (primaries, curve)
+
+
+def test_halved_chroma_is_read_as_the_network_learned_it(random):
+    noise = av.VideoFrame.from_ndarray(random.integers(40, 215, (16, 24, 3), np.uint8))
+    clip = Clip(write("a.mp4", frames=[noise]))
+    with clip.opened() as (container, video):
+        (frame,) = clip.decoded(container, video, print)
+    plain = frames_of("a.mp4")[0].to_ndarray(format="rgb24")
+    np.testing.assert_allclose(255 * frame.pixels, plain, atol=3.5)
 
 
 def test_an_odd_animated_gif_keeps_its_pauses_and_lies_on_white(facesr, quickly):

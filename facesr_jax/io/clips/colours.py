@@ -43,6 +43,8 @@ class Colours(NamedTuple):
 
     def as_rgb(self, frame: Any, size: tuple[int, int]) -> Float[np.ndarray, "h w 3"]:
         """Return a frame's pixels at a width and height, with any transparent ones on white."""
+        if frame.format.name in ("yuv420p", "yuvj420p"):
+            frame = _with_repeated_chroma(frame)
         if not _is_rgb(frame):
             frame.colorspace, frame.color_range = self.matrix, self.range
         layout, white = ("rgba64le", 65535) if self.is_deep else ("rgba", 255)
@@ -71,6 +73,18 @@ class Colours(NamedTuple):
 
 def _is_rgb(frame: Any) -> bool:
     return frame.format.is_rgb or frame.format.has_palette
+
+
+def _with_repeated_chroma(frame: Any) -> Any:
+    """The network has learned to enlarge repeated chroma, and does it better than a filter."""
+    import av
+
+    luma, *chroma = (
+        np.frombuffer(plane, np.uint8).reshape(-1, plane.line_size)[: plane.height, : plane.width]
+        for plane in frame.planes
+    )
+    whole = [x.repeat(2, 0).repeat(2, 1)[: frame.height, : frame.width] for x in chroma]
+    return av.VideoFrame.from_ndarray(np.stack([luma, *whole]), "yuv444p")
 
 
 def _converted(frame: Any, layout: str, levels: int, size: tuple[int, int]) -> Any:
