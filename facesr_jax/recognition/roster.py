@@ -36,6 +36,8 @@ _PLENTY_OF_PEOPLE = 30
 # A photograph that lies this near another person, against the usual nearest, is taken for theirs.
 _SAME_PERSON = 0.5
 _ONE_PERSON_RATE = 0.1
+# The tiniest real probes are badly aligned, which enrolled photographs made small are not.
+_SHARE_OF_RATE = np.minimum(WIDTHS / 19, 1) ** 2
 
 
 def matcher_of(model: Model) -> Embedding:
@@ -133,8 +135,8 @@ def calibration_of(model: Model, rate: float) -> Calibration:
     if people >= LEAST_PEOPLE:
         nearest, conflicts = _as_strangers(model)
         if nearest.size:
-            # No margin is needed: real probes are aligned less well, and so lie further off.
-            own = np.quantile(nearest, rate, axis=1, method="lower")
+            aims = zip(nearest, rate * _SHARE_OF_RATE, strict=True)
+            own = np.array([np.quantile(x, aim, method="lower") for x, aim in aims])
             trust = min(people / _PLENTY_OF_PEOPLE, 1)
             limits = own if limits is None else trust * own + (1 - trust) * limits
     thresholds = jnp.full(len(WIDTHS), jnp.inf if limits is None else limits, float)

@@ -115,7 +115,7 @@ def test_among_a_thousand_people_each_size_names_few_strangers_and_the_tiniest_n
     for rung, width in enumerate([200, 28, 19, 14, 10]):
         scores, known = roster.judge(people, vectors[1::2, rung], np.full(1500, width))
         assert np.mean(known[:1000] & (scores[:1000].argmax(axis=1) == np.arange(1000))) > 0.9
-        assert 0.01 < known[1000:].mean() < 0.08
+        assert 0 < known[1000:].mean() < (0.08 if width > 14 else 0.05)
     assert not roster.judge(people, vectors[1::2, 4], np.full(1500, 9))[1].any()
 
 
