@@ -17,7 +17,14 @@ from facesr_jax.ops.operators import (
     Operator,
     RandomDamage,
 )
-from facesr_jax.pipeline import Explanation, explain, export, hallucinate, hallucinate_colour
+from facesr_jax.pipeline import (
+    Explanation,
+    explain,
+    export,
+    hallucinate,
+    hallucinate_colour,
+    prepare,
+)
 from facesr_jax.recognition import (
     Embedder,
     Embedding,
@@ -100,6 +107,7 @@ __all__ = [
     "metrics",
     "ops",
     "photo",
+    "prepare",
     "pytree",
     "recognize",
     "remove",

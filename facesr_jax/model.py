@@ -33,6 +33,7 @@ class Model:
         learned_from: The named people whose faces shaped arrays other than exemplars.
         uncertainty: The gain and the floor that turn the stages' own account of their error into
             the error that was measured; None if it was not.
+        prepared: What `prepare` worked out for each stage. Any change to the model drops it.
     """
 
     degradation: Operator
@@ -44,6 +45,7 @@ class Model:
     colour: bool = fixed(False)
     learned_from: tuple[str, ...] = fixed(())
     uncertainty: Float[Array, " 2"] | None = None
+    prepared: tuple[Arrays | None, ...] | None = dataclasses.field(default=None, init=False)
 
     @property
     def input_shape(self) -> tuple[int, ...] | None:

@@ -17,8 +17,8 @@ from facesr_jax.ops.colour import luma_of_planes
 from facesr_jax.ops.filters import gaussian_blur
 from facesr_jax.ops.operators import Operator
 from facesr_jax.settings import with_settings
-from facesr_jax.stages.arrays import in_precision
-from facesr_jax.stages.base import Diagnostics, Hidden, High, Low, refine
+from facesr_jax.stages.arrays import Arrays, frozen, in_precision, thawed
+from facesr_jax.stages.base import Diagnostics, Hidden, High, Low, Stage, refine
 
 
 class Explanation(NamedTuple):
@@ -64,6 +64,24 @@ def explain(
 ) -> Explanation:
     """Return each stage's image and diagnostics, an uncertainty map and the residual."""
     return called(explained, model, *checked_call(model, low, degradation, colour=None))
+
+
+def prepare(model: Model) -> Model:
+    """Return the model with its exemplars described, so that a call on one face need not do it.
+
+    The results are the same. Gradients reach the inputs, but no longer the exemplars.
+    """
+    ready = dataclasses.replace(model)
+    vars(ready)["prepared"] = _prepared(model.stages, model.arrays, model.degradation)
+    return ready
+
+
+@jax.jit
+def _prepared(
+    stages: tuple[Stage, ...], arrays: tuple[Arrays, ...], degradation: Operator
+) -> tuple[Arrays | None, ...]:
+    pairs = zip(stages, thawed(arrays), strict=True)
+    return frozen(tuple(stage.prepare(own, degradation) for stage, own in pairs))
 
 
 def export(
@@ -139,7 +157,9 @@ def run_stages(
 ) -> tuple[list[High], list[Diagnostics]]:
     """Return the estimates and diagnostics of the stages before `stop`, in the model's planes."""
     images, notes = [model.degradation.enlarge(low)], []
-    for stage, arrays in zip(model.stages[:stop], model.arrays, strict=False):
+    for number, stage in enumerate(model.stages[:stop]):
+        ready = model.prepared and model.prepared[number]
+        arrays = model.arrays[number] if ready is None else ready
         image, note = refine(stage, arrays, model.degradation, low, images[-1], hidden)
         images.append(image)
         notes.append(note)
@@ -164,9 +184,10 @@ def run(
         planes = jnp.stack([low] * 3, axis=1)
         images, notes = run(model, planes, hidden, told=told, colour=True, stop=stop)
         return [luma_of_planes(image) for image in images], notes
-    if told is None or all(stage.suits_any_operator for stage in model.stages):
-        model = dataclasses.replace(model, degradation=told or model.degradation)
+    if told is None:
         return run_stages(model, low, hidden, stop=stop)
+    if all(stage.suits_any_operator for stage in model.stages):
+        return run_stages(dataclasses.replace(model, degradation=told), low, hidden, stop=stop)
     images, notes = run_stages(model, as_own_input(model, told, low), hidden, stop=stop)
     return [told.enlarge(low), *images[1:-1], told.project(images[-1], low)], notes
 

@@ -56,7 +56,10 @@ def pytree(cls: type[T]) -> type[T]:
         return [(jax.tree_util.GetAttrKey(name), getattr(node, name)) for name in leaves], structure
 
     def unflatten(structure: Any, children: Iterable[Any]) -> Any:
-        return made(**dict(zip(statics + leaves, (*structure[1:], *children), strict=True)))
+        values = dict(zip(statics + leaves, (*structure[1:], *children), strict=True))
+        derived = {field.name: values.pop(field.name) for field in fields if not field.init}
+        vars(node := made(**values)).update(derived)
+        return node
 
     jax.tree_util.register_pytree_with_keys(made, flatten, unflatten)
     made._declared_as_pytree = made

@@ -33,6 +33,15 @@ def random():
     return np.random.default_rng(0)
 
 
+@pytest.fixture(params=["cpu", "cuda"])
+def platform(request):
+    """Trace the program for a CPU, and then the one for accelerators. Both run here."""
+    from facesr_jax.kernels import targeting
+
+    with targeting([request.param]):
+        yield request.param
+
+
 @pytest.fixture
 def facesr(capsys):
     """Run the command in this process; return its exit status, output and messages."""

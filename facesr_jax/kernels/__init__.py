@@ -12,22 +12,32 @@ from facesr_jax.kernels.devices import (
 )
 from facesr_jax.kernels.elimination import solve_positive
 from facesr_jax.kernels.fusion import add_up, stored, weighted_rows, weighted_sum
+from facesr_jax.kernels.loops import in_rounds, repeat
 from facesr_jax.kernels.messages import reduce_states
+from facesr_jax.kernels.nearby import Places, nearest_rows, search_at_places, with_lengths
 from facesr_jax.kernels.pieces import faces_at_once, map_chunks, map_faces, map_pieces, tile_side
 from facesr_jax.kernels.platforms import targeting
-from facesr_jax.kernels.products import einsum, matmul
-from facesr_jax.kernels.search import best_rows, is_worth_screening, map_queries, map_some
+from facesr_jax.kernels.products import einsum, matmul, pair_distances, screening_error
+from facesr_jax.kernels.search import (
+    best_rows,
+    is_worth_screening,
+    is_worth_sketching,
+    map_queries,
+    map_some,
+)
 from facesr_jax.kernels.selection import group_winners, prime_at_most, top_k
 from facesr_jax.kernels.working_sets import (
     gram_blocks,
     interleave,
     map_signals,
+    signals_at_once,
     small_products,
     violating_atoms,
     whole_gram,
 )
 
 __all__ = [
+    "Places",
     "across_devices",
     "add_up",
     "best_rows",
@@ -36,8 +46,10 @@ __all__ = [
     "faces_at_once",
     "gram_blocks",
     "group_winners",
+    "in_rounds",
     "interleave",
     "is_worth_screening",
+    "is_worth_sketching",
     "keeping_sharding",
     "map_chunks",
     "map_faces",
@@ -47,9 +59,15 @@ __all__ = [
     "map_some",
     "matmul",
     "mean_value_and_grad",
+    "nearest_rows",
+    "pair_distances",
     "prime_at_most",
     "reduce_states",
+    "repeat",
     "replicate",
+    "screening_error",
+    "search_at_places",
+    "signals_at_once",
     "small_products",
     "solve_positive",
     "stored",
@@ -60,4 +78,5 @@ __all__ = [
     "weighted_rows",
     "weighted_sum",
     "whole_gram",
+    "with_lengths",
 ]

@@ -24,7 +24,7 @@ def chunk_size(floats_each: int, *, least: int = 1) -> int:
 
 def faces_at_once(shape: tuple[int, ...]) -> int:
     """Return how many faces of this shape to hold in one device's memory at a time."""
-    pixels = 2**20 if is_for_cpu() else 2**23
+    pixels = 2**20 if is_for_cpu() else 2**24
     return max(pixels // math.prod(shape), 1)
 
 

@@ -8,11 +8,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
 from facesr_jax.kernels.pieces import chunk_size, map_chunks, map_pieces
-from facesr_jax.kernels.products import einsum
+from facesr_jax.kernels.platforms import is_for_cpu
+from facesr_jax.kernels.products import einsum, screening_einsum
 from facesr_jax.kernels.selection import top_k
 
 _BLOCK = 32
-_MOST_QUERIES = 1024
+_MOST_QUERIES, _MOST_ACCELERATOR_QUERIES = 1024, 8192
 _SOME_QUERIES = 64
 
 
@@ -21,9 +22,14 @@ def is_worth_screening(rows: int, k: int) -> bool:
     return rows > k * _BLOCK
 
 
+def is_worth_sketching(width: int, axes: int) -> bool:
+    """Return whether shorter rows make `best_rows` faster. Tensor cores wait for memory anyway."""
+    return width > 2 * axes and is_for_cpu()
+
+
 def map_queries(search: Callable[[Array], Any], queries: Array) -> Any:
     """Return `search(queries)`, on as many at a time as `best_rows` does well."""
-    return map_chunks(search, queries, _MOST_QUERIES)
+    return map_chunks(search, queries, _MOST_QUERIES if is_for_cpu() else _MOST_ACCELERATOR_QUERIES)
 
 
 def map_some(
@@ -49,7 +55,8 @@ def best_rows(
     """Return the `k` largest of query · (row - centre) - offset for each query, and their rows.
 
     The table is scored a tile at a time, and only each block's best score is kept. The k best
-    blocks hold the k best rows, and are then scored again.
+    blocks hold the k best rows, and are then scored again. Rows within
+    `screening_error` of the last may be missed.
     """
     blocks = -(-len(table) // _BLOCK)
     tiles = -(-blocks // chunk_size(_BLOCK * max(len(queries), 4 * table.shape[1])))
@@ -62,7 +69,8 @@ def best_rows(
         # With the offsets as a column, the product and the maximum fuse.
         column = jnp.take(offsets, rows, fill_value=1e32)[:, None]
         tile = jnp.hstack([jnp.take(table, rows, axis=0, mode="clip") - centre, column])
-        return einsum("qd,nd->qn", extended, tile).reshape(len(queries), _BLOCK, width).max(axis=1)
+        scores = screening_einsum("qd,nd->qn", extended, tile)
+        return scores.reshape(len(queries), _BLOCK, width).max(axis=1)
 
     maxima = jax.lax.map(block_maxima, places.size * jnp.arange(tiles, dtype=jnp.int32))
     winners = top_k(maxima.swapaxes(0, 1).reshape(len(queries), -1), min(k, blocks))

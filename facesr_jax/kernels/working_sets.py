@@ -11,17 +11,32 @@ from jaxtyping import Array, Bool, Float, Int
 
 from facesr_jax.kernels.fusion import add_up, stored
 from facesr_jax.kernels.pieces import chunk_size, map_chunks
+from facesr_jax.kernels.platforms import is_for_cpu
 from facesr_jax.kernels.products import einsum
 from facesr_jax.kernels.selection import group_winners
 
 _GROUPS = 32
+# Signals are pooled in so many pieces, because each round's last piece is partly empty.
+_PIECES = 32
+_LEAST_SIGNALS = 120
+# With fewer in its Gram matrices, a step is over before the next can be launched.
+_LEAST_ACCELERATOR_FLOATS = 2**22
 _MOST_ATOMS_FOR_GRAM = 2048
 
 
 def map_signals(solve: Callable[[Any], Any], signals: Any, size: int, width: int) -> Any:
     """Return `solve(signals)`, for working sets of `size` atoms that are each `width` long."""
-    floats = max(size**2, size * width // 4, _GROUPS**2)
-    return map_chunks(solve, signals, chunk_size(floats, least=128))
+    return map_chunks(solve, signals, _PIECES * _most_signals(size, width))
+
+
+def signals_at_once(count: int, size: int, width: int) -> int:
+    """Return how many of `count` signals to take through a round together."""
+    least = _LEAST_SIGNALS if is_for_cpu() else _LEAST_ACCELERATOR_FLOATS // size**2
+    return min(max(-(-count // _PIECES), least), _most_signals(size, width))
+
+
+def _most_signals(size: int, width: int) -> int:
+    return chunk_size(max(size**2, size * width // 4, _GROUPS**2), least=_LEAST_SIGNALS)
 
 
 def whole_gram(dictionary: Array, ridge: Array) -> Float[Array, "atoms atoms"] | None:

@@ -32,6 +32,7 @@ class Descriptor:
         self._patterns = None
         if 0 < dimensions < len(self._scales):
             self._patterns = self._scales * _smooth_patterns(grid.taps / scale, scales, dimensions)
+        self.width = len(self._scales) if self._patterns is None else dimensions
 
     def of_images(self, images: Float[Array, "batch H W"]) -> Float[Array, "batch R C d"]:
         """Describe every window of the grid."""

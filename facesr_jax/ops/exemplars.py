@@ -1,5 +1,6 @@
 """Find the training patches that look like each patch of an image, and fetch them."""
 
+import copy
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,7 +12,6 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from facesr_jax import kernels
-from facesr_jax.kernels import einsum
 from facesr_jax.ops.descriptors import Descriptor
 from facesr_jax.ops.operators import Operator
 from facesr_jax.ops.patches import Grid
@@ -20,6 +20,7 @@ from facesr_jax.solvers.neighbours import Index
 
 # Added to the squared distance of a hidden face's patches. Finite, so that sums stay defined.
 HIDDEN_PENALTY = 1e9
+_MOST_DESCRIBED_FLOATS = 2**28
 
 
 class Matches(NamedTuple):
@@ -68,6 +69,7 @@ class Bank:
         chex.assert_equal_shape([features, details], exception_type=ValueError)
         self._settle(grid, radius, degradation.scale, focus, dimensions)
         self._features = jnp.asarray(features)
+        self._described: Any = None
         # A mirror image is the same face with its columns in another order.
         columns = jnp.arange(features.shape[-1], dtype=self._features.dtype)
         self._views = jnp.stack([columns, degradation.mirror(columns)][: 1 + mirror]).astype(int)
@@ -79,18 +81,19 @@ class Bank:
     def _settle(self, grid: Grid, radius: int | None, scale: int, focus: float, kept: int) -> None:
         self._settings = (grid, radius, scale, focus, kept)
         self.grid, self.radius, self._step, self._reach = grid, radius, scale, (radius or 0) * scale
+        self._moves = np.arange(0, 2 * self._reach + 1, scale)
         self._descriptor = Descriptor(grid, scale, focus, kept)
 
     def tree_flatten(self) -> tuple[tuple[Array, ...], tuple[Any, ...]]:
         """Return the arrays, and the settings."""
-        return (self._features, self._views, self._details), self._settings
+        return (self._features, self._views, self._details, self._described), self._settings
 
     @classmethod
     def tree_unflatten(cls, settings: tuple[Any, ...], arrays: tuple[Array, ...]) -> "Bank":
         """Undo `tree_flatten`, without laying anything out again."""
         bank = cls.__new__(cls)
         bank._settle(*settings)
-        bank._features, bank._views, bank._details = arrays
+        bank._features, bank._views, bank._details, bank._described = arrays
         return bank
 
     @property
@@ -104,6 +107,21 @@ class Bank:
         nodes, width = grid.count(shape[0]) * grid.count(shape[1]), len(grid.taps) ** 2
         searched = faces * (nodes if radius is None else (2 * radius + 1) ** 2) * width
         return max(searched, nodes * k * (width + grid.patch**2), nodes * width**2)
+
+    def described(self) -> "Bank":
+        """Return a bank that keeps every patch's features, so that no search makes them again.
+
+        One that would take more than 1 GiB for a search nearby is returned as it is.
+        """
+        bank = copy.copy(self)
+        if self.radius is None:
+            bank._described = self._index()
+            return bank
+        tiling = self._tiling(None)
+        places = len(tiling.tops) * len(tiling.lefts)
+        if 2 * places * len(self._details) * self._descriptor.width <= _MOST_DESCRIBED_FLOATS:
+            bank._described = self._table(tiling.corners[0], tiling)
+        return bank
 
     def search(
         self,
@@ -147,61 +165,95 @@ class Bank:
         views = jnp.take(self._views, columns, axis=1, mode="clip")
         return jnp.concatenate([jnp.take(strips, view, axis=2, mode="clip") for view in views])
 
-    def _barred(self, matches: Matches, hidden: Array | None) -> Array:
-        owners = self.owners(matches)
-        return jnp.zeros_like(owners, bool) if hidden is None else hidden[owners]
+    def _index(self) -> Index:
+        images = self._window(self._features, *map(jnp.arange, self._features.shape[1:]))
+        rows = self._descriptor.of_images(images).reshape(-1, self._descriptor.width)
+        # An index passes no gradient to its rows, but the offsets that are read from them do.
+        return Index.of(rows)._replace(rows=rows)
 
     def _search_everywhere(
         self, queries: Array, k: int, use: Use, hidden: Array | None, groups: int
     ) -> Any:
-        _, rows, columns, width = queries.shape
-        images = self._window(self._features, *map(jnp.arange, self._features.shape[1:]))
-        bank = self._descriptor.of_images(images).reshape(-1, width)
+        batch, rows, columns, width = queries.shape
+        index = self._index() if self._described is None else self._described
+        bank = index.rows
         k = min(k, len(bank))
-        nearest = partial(_nearest_in_groups, bank, groups) if groups else Index.of(bank).nearest
 
-        def search(face: tuple[Array, Array | None]) -> Any:
-            patches, hidden = face
-            penalty = None
-            if hidden is not None:
-                penalty = jnp.tile(HIDDEN_PENALTY * hidden, len(self._views)).repeat(rows * columns)
-            found = nearest(patches.reshape(-1, width), k, penalty)
-            found = found.reshape(rows, columns, -1)
-            image, row, column = jnp.unravel_index(found, (len(images), rows, columns))
+        def nearest(patches: Array, penalty: Array | None = None) -> Array:
+            if not groups:
+                return index.nearest(patches, k, penalty)
+            table = kernels.with_lengths(bank.T, 0 if penalty is None else penalty)
+            floats = len(table) // 64 + 1
+            return kernels.map_pieces(
+                lambda some: kernels.nearest_rows(table, some, k, groups), patches, floats
+            )
+
+        def nearest_unhidden(face: tuple[Array, Array]) -> Array:
+            penalty = jnp.tile(HIDDEN_PENALTY * face[1], len(self._views)).repeat(rows * columns)
+            return nearest(face[0].reshape(-1, width), penalty)
+
+        def used(patches: Array, found: Array, faces: Array) -> Any:
+            image, row, column = jnp.unravel_index(found, (len(self._details), rows, columns))
             matches = Matches(image, row * self.grid.stride, column * self.grid.stride)
-            offsets = bank[found] - patches[:, :, None]
-            return jax.vmap(use)(matches, offsets, self._barred(matches, hidden))
+            return use(matches, bank[found] - patches[:, None], self._barred(image, hidden, faces))
 
-        return jax.lax.map(search, (queries, hidden))
+        patches = queries.reshape(-1, width)
+        found = (
+            nearest(patches) if hidden is None else jax.lax.map(nearest_unhidden, (queries, hidden))
+        )
+        each = patches, found.reshape(len(patches), -1), jnp.arange(batch).repeat(rows * columns)
+        results = kernels.map_pieces(lambda some: used(*some), each, k * width)
+        return jax.tree.map(lambda x: x.reshape(batch, rows, columns, *x.shape[1:]), results)
 
     def _search_nearby(
         self, queries: Array, k: int, use: Use, hidden: Array | None, groups: int
     ) -> Any:
-        batch, rows, columns, width = queries.shape
-        images, moves = len(self._details), np.arange(0, 2 * self._reach + 1, self._step)
-        count = len(moves) ** 2 * images
-        most = kernels.tile_side(len(moves), images * width)
-        tiling = Tiling((rows, columns), self.grid.stride, moves, most)
-
-        def at_node(table: Array, corner: Array, slots: Array, patches: Array) -> Any:
-            bank = jnp.take(table, slots, axis=0, mode="clip").reshape(count, -1)
-            found = _nearest_rows(bank, patches, k, hidden, groups or count)
-            *move, image = jnp.unravel_index(found, (len(moves), len(moves), images))
-            matches = Matches(image, *(corner[n] + self._step * move[n] for n in (0, 1)))
-            offsets = _offsets(bank, found, patches)
-            return use(matches, offsets, jax.vmap(self._barred)(matches, hidden))
+        batch, width = len(queries), queries.shape[-1]
+        images, moves = len(self._details), len(self._moves)
+        is_whole = self._described is not None
+        tiling = self._tiling(None if is_whole else kernels.tile_side(moves, images * width))
+        penalty = None if hidden is None else HIDDEN_PENALTY * jnp.asarray(hidden, queries.dtype)
 
         def in_tile(tile: tuple[Array, Array]) -> Any:
             corner, patches = tile
-            search = jax.vmap(partial(at_node, self._table(corner, tiling)))
-            nodes = (corner + tiling.nodes, tiling.slots, patches)
-            return kernels.map_pieces(lambda x: search(*x), nodes, count * (batch + width))
+            table = self._described if is_whole else self._table(corner, tiling)
+            options = k, groups or moves**2 * images, penalty
+            search = kernels.search_at_places(table, tiling.slots, patches, *options)
+
+            def at_nodes(nodes: Array, corners: Array, slots: Array, patches: Array) -> Any:
+                move, image = _split(search(nodes), images)
+                top, left = (
+                    start[:, None, None] + self._step * steps
+                    for start, steps in zip(corners.T, _split(move, moves), strict=True)
+                )
+                rows = jax.vmap(partial(jnp.take, mode="clip"))(slots, move) * images + image
+                barred = self._barred(image, hidden, jnp.arange(batch))
+                matches, rows, patches, barred = jax.tree.map(
+                    lambda x: x.reshape(-1, x.shape[-1]),
+                    (Matches(image, top, left), rows, patches, barred),
+                )
+                results = use(matches, _offsets(table.rows, rows, patches), barred)
+                return jax.tree.map(lambda x: x.reshape(len(nodes), batch, *x.shape[1:]), results)
+
+            each = jnp.arange(len(patches)), corner + tiling.nodes, tiling.slots, patches
+            return kernels.map_pieces(lambda x: at_nodes(*x), each, batch * k * width // 2 + 1)
 
         results = jax.lax.map(in_tile, (tiling.corners, tiling.split(queries)))
         return jax.tree.map(tiling.join, results)
 
-    def _table(self, corner: Array, tiling: Tiling) -> Float[Array, "places images d+2"]:
-        """Return the features at each of a tile's places, then their squared length and a 1."""
+    def _barred(self, image: Array, hidden: Array | None, faces: Array) -> Array:
+        """Return whether each match is hidden from the input face that it is for."""
+        if hidden is None:
+            return jnp.zeros_like(image, bool)
+        return jnp.asarray(hidden)[faces[:, None], image % self.faces]
+
+    def _tiling(self, most: int | None) -> Tiling:
+        rows, columns = map(self.grid.count, self._features.shape[1:])
+        whole = max(rows, columns) * len(self._moves)
+        return Tiling((rows, columns), self.grid.stride, self._moves, most or whole)
+
+    def _table(self, corner: Array, tiling: Tiling) -> kernels.Places:
+        """Return the features at each of a tile's places."""
         taps, start = self.grid.taps, corner - self._reach - self.grid.margin
         rows, down = np.unique(tiling.tops[:, None] + taps, return_inverse=True)
         columns, across = np.unique(tiling.lefts[:, None] + taps, return_inverse=True)
@@ -213,40 +265,20 @@ class Bank:
         def describe(reads: Array) -> Array:
             windows = jnp.take(pixels, reads.T, axis=0, mode="clip")
             features = self._descriptor.of_columns(windows.reshape(len(windows), -1))
-            lengths = einsum("d,dn->n", jnp.ones_like(features[:, 0]), features**2)
-            rows = jnp.vstack([features, jax.lax.stop_gradient(lengths), jnp.ones_like(lengths)]).T
-            return rows.reshape(*windows.shape[1:], -1)
+            return kernels.with_lengths(features).reshape(*windows.shape[1:], -1)
 
         places = jnp.asarray(reads.reshape(-1, len(taps) ** 2), jnp.int32)
-        return kernels.map_pieces(describe, places, 16 * pixels.shape[1] * len(taps) ** 2)
+        floats = 16 * pixels.shape[1] * len(taps) ** 2
+        return kernels.Places.of(kernels.map_pieces(describe, places, floats))
 
 
 @kernels.stored
 def _offsets(table: Array, rows: Int[Array, "batch k"], queries: Float[Array, "batch d"]) -> Array:
+    table = table.reshape(-1, table.shape[-1])
     return table.at[rows, : queries.shape[1]].get(mode="clip") - queries[:, None]
 
 
-def _nearest_in_groups(
-    bank: Float[Array, "n d"], groups: int, queries: Array, k: int, penalty: Array | None
-) -> Int[Array, "queries k"]:
-    lengths = jnp.sum(bank**2, axis=1, keepdims=True) + (0 if penalty is None else penalty[:, None])
-    table = jnp.hstack([bank, lengths, jnp.ones_like(lengths)])
-    search = partial(_nearest_rows, table, k=k, hidden=None, groups=groups)
-    return kernels.map_pieces(search, queries, len(table) // 64 + 1)
-
-
-def _nearest_rows(
-    table: Float[Array, "n d+2"], queries: Array, k: int, hidden: Array | None, groups: int
-) -> Int[Array, "batch k"]:
-    """Return each query's nearest rows of a table whose rows take turns among the faces."""
-    table, queries = jax.lax.stop_gradient((table, queries))
-    # With the lengths among the columns, one product gives the whole squared distance.
-    lengths = jnp.sum(queries**2, axis=1, keepdims=True)
-    extended = jnp.hstack([2 * queries, -jnp.ones_like(lengths), -lengths])
-    scores = einsum("nd,bd->nb", table, extended)
-    if hidden is not None:
-        scores = scores.reshape(-1, *hidden.T.shape) - HIDDEN_PENALTY * hidden.T
-    best, rows = kernels.group_winners(scores.reshape(len(table), -1), min(groups, len(table)))
-    if k >= len(rows):
-        return rows.T
-    return jnp.take_along_axis(rows.T, kernels.top_k(best.T, k), axis=1, mode="clip")
+def _split(numbers: Array, base: int) -> tuple[Array, Array]:
+    """Return `divmod` of numbers that are not negative, without its care for those that are."""
+    quotient = jax.lax.div(numbers, jnp.asarray(base, numbers.dtype))
+    return quotient, numbers - base * quotient

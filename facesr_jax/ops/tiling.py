@@ -50,7 +50,7 @@ class Tiling:
         self.nodes = _pairs(down.side, across.side) * stride
         self.tops, self.lefts = down.places, across.places
         slots = down.slots[:, None, :, None] * len(self.lefts) + across.slots[:, None, :]
-        self.slots = jnp.asarray(slots.reshape(len(self.nodes), -1), jnp.int32)
+        self.slots = slots.reshape(len(self.nodes), -1).astype(np.int32)
 
     def split(self, x: Shaped[Array, "batch R C d"]) -> Shaped[Array, "tiles nodes batch d"]:
         """Return each tile's entries. Where the last tiles overhang, the edge repeats."""

@@ -66,8 +66,11 @@ class Index(NamedTuple):
             raise ValueError(f"queries must have the shape [n, {width}], not {queries.shape}")
         extra = jnp.zeros_like(self.squares) + (0 if penalty is None else penalty)
         extra = jax.lax.stop_gradient(extra.clip(-_MOST_PENALTY, _MOST_PENALTY))
-        search = _Search(self, (extra - extra.min()).astype(self.rows.dtype), k)
-        ways = [search.by_sketches] * (width > 2 * _AXES) + [search.by_products]
+        bank = jax.lax.stop_gradient(self)
+        search = _Search(bank, (extra - extra.min()).astype(self.rows.dtype), k)
+        ways = [search.by_sketches] * kernels.is_worth_sketching(width, _AXES) + [
+            search.by_products
+        ]
         ways = ways * kernels.is_worth_screening(count, search.listed) + [search.by_differences]
 
         def answer(queries: Array) -> Array:
@@ -120,19 +123,17 @@ class _Search(NamedTuple):
 
         floats = self.listed * queries.shape[1]
         furthest, found = kernels.map_pieces(lambda x: jax.vmap(best)(*x), (queries, rows), floats)
-        nearest_unlisted = squares - 2 * scores[:, -1] - 4 * _rounding(squares + furthest)
+        doubt = 4 * kernels.screening_error(squares) * (squares + furthest)
+        nearest_unlisted = squares - 2 * scores[:, -1] - doubt
         return found, furthest > jnp.maximum(nearest_unlisted, 0)
 
 
 def _sketch(rows: Array, axes: Array) -> tuple[Array, Array]:
     """Return the rows' squared lengths, and their sketches."""
     squares, leading = einsum("nd,nd->n", rows, rows), einsum("nd,da->na", rows, axes.T)
-    rest = jnp.maximum(squares - einsum("na,na->n", leading, leading), 0) + _rounding(squares)
+    rest = jnp.maximum(squares - einsum("na,na->n", leading, leading), 0)
+    rest += 8 * jnp.finfo(squares.dtype).eps * squares
     return squares, jnp.hstack([leading, jnp.sqrt(rest)[:, None]])
-
-
-def _rounding(squares: Array) -> Array:
-    return 8 * jnp.finfo(squares.dtype).eps * squares
 
 
 def _principal_axes(rows: Float[Array, "n d"]) -> Float[Array, "axes d"]:

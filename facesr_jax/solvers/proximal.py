@@ -5,9 +5,10 @@ Problems lie along the last axis, so each operation runs along one long vector.
 
 from collections.abc import Callable
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
+
+from facesr_jax.kernels import repeat
 
 
 def soft_threshold(x: Float[Array, "*shape"], amount: ArrayLike) -> Float[Array, "*shape"]:
@@ -28,7 +29,7 @@ def fista(
     convergence linear once the support has settled. Short runs are faster without the test.
     """
 
-    def step(_: int, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+    def step(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         x, ahead, age = state
         new = descend(ahead)
         momentum = age / (age + 3)
@@ -38,4 +39,4 @@ def fista(
         return new, new + momentum * (new - x), age + 1
 
     age = jnp.zeros_like(start[0] if restart else start[0, 0])
-    return jax.lax.fori_loop(0, steps, step, (start, start, age))[0]
+    return repeat(step, (start, start, age), steps)[0]

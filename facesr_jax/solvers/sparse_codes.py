@@ -1,6 +1,6 @@
 """The Lasso over dictionaries of any size, by FISTA on a small working set of atoms."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -90,25 +90,16 @@ def lasso(
 
 
 class _State(NamedTuple):
-    """The codes between rounds, the rounds done, and how many in a row have changed nothing."""
+    """Renewed working sets, their negative gradient, and which of their coefficients may move."""
 
     atoms: Int[Array, "k signals"]
     values: Float[Array, "k signals"]
-    rounds: Int[Array, ""]
-    unchanged_rounds: Int[Array, ""]
-
-
-class _Round(NamedTuple):
-    """A renewed working set, its negative gradient, and which of its coefficients may move."""
-
-    atoms: Int[Array, "k signals"]
     slope: Float[Array, "k signals"]
     free: Bool[Array, "k signals"]
-    violation: Float[Array, " signals"]
 
 
 class _Problem(NamedTuple):
-    """One chunk of signals. While it is solved, they lie on the last axis of atoms and values."""
+    """Some signals. While they are solved, they lie on the last axis of atoms and values."""
 
     dictionary: Array
     whole_gram: Array | None
@@ -120,28 +111,33 @@ class _Problem(NamedTuple):
     def solve(
         self, size: int, rounds: int, steps: int, tolerance: float, parts: int
     ) -> SparseCodes:
-        def improve(state: _State) -> _State:
-            atoms, slope, free, violation = self._renew(state, parts)
-            # A finished signal stays put, so its answer does not depend on the rest of its chunk.
-            moving = violation > tolerance
+        def improve(number: Array, rows: Array, kept: tuple[_State, Array]) -> tuple[Any, Array]:
+            some, state, passed = self._some(rows), _turned(kept[0]), kept[1]
 
-            def descend(start: Array) -> Array:
-                return _descend(
-                    self._gram(atoms), slope, free & moving, self.sparsity, start, steps
-                )
+            def descended(state: _State) -> _State:
+                gram = some._gram(state.atoms)
+                return state._replace(values=_descend(gram, state, self.sparsity, steps))
 
-            values = jax.lax.cond(moving.any(), descend, lambda x: x, state.values)
-            unchanged_rounds = jnp.where(moving.any(), 0, state.unchanged_rounds + 1)
-            return _State(atoms, values, state.rounds + 1, unchanged_rounds)
+            def checked(state: _State) -> tuple[_State, Array]:
+                state, violation = some._renew(state.atoms, state.values, number % parts, parts)
+                moving = violation > tolerance
+                return state._replace(free=state.free & moving), jnp.where(moving, 0, passed + 1)
 
-        def is_unfinished(state: _State) -> Array:
-            return (state.rounds < rounds) & (state.unchanged_rounds < parts)
+            state = jax.lax.cond(state.free.any(), descended, lambda x: x, state)
+            state, passed = jax.lax.cond(number < rounds, checked, lambda x: (x, passed), state)
+            return (_turned(state), passed), (passed < parts) & (number < rounds)
 
-        zeros, none = jnp.zeros((size, len(self.signals)), self.signals.dtype), jnp.int32(0)
-        start = _State(zeros.astype(jnp.int32), zeros, none, none)
-        end = jax.lax.while_loop(is_unfinished, improve, start)
+        count, width = self.signals.shape
+        zeros = jnp.zeros((count, size), self.signals.dtype)
+        start = _State(zeros.astype(jnp.int32), zeros, zeros, zeros.astype(bool))
+        at_once = kernels.signals_at_once(count, size, width)
+        end = kernels.in_rounds(improve, (start, jnp.zeros(count, jnp.int32)), at_once)[0]
+
+        def violation(rows: Array) -> Array:
+            return self._some(rows)._renew(end.atoms[rows].T, end.values[rows].T, 0, 1)[1]
+
         # Outside the loop, the last check is compiled only for callers who read it.
-        return SparseCodes(end.atoms.T, end.values.T, self._renew(end, 1).violation)
+        return SparseCodes(*end[:2], kernels.map_chunks(violation, jnp.arange(count), at_once))
 
     def finish(self, codes: SparseCodes, tolerance: float) -> SparseCodes:
         """Carry on from some codes until every signal is solved."""
@@ -174,14 +170,17 @@ class _Problem(NamedTuple):
             return kernels.gram_blocks(self.whole_gram, atoms)
         return kernels.stored(lambda: self.restrict(atoms.T)[0].transpose(1, 2, 0))()
 
-    def _renew(self, state: _State, parts: int) -> _Round:
-        """Check optimality on one part's atoms, and give unused places to the worst violators."""
-        atoms, values = state.atoms, state.values
+    def _some(self, rows: Array) -> "_Problem":
+        weights = None if self.weights is None else self.weights[rows]
+        return self._replace(signals=self.signals[rows], weights=weights)
+
+    def _renew(self, atoms: Array, values: Array, part: Any, parts: int) -> tuple[_State, Array]:
+        """Give unused places to one part's worst violators. Return the violation too."""
         residual = self.signals - kernels.weighted_rows(self.dictionary, atoms, values)
         if self.weights is not None:
             residual *= self.weights**2
         used = values != 0
-        in_use, part = jnp.where(used, atoms, -1), state.rounds % parts
+        in_use = jnp.where(used, atoms, -1)
         strengths, winners = kernels.violating_atoms(self.dictionary, residual, in_use, part, parts)
         strength, violating = kernels.interleave(strengths, winners, ~used)
 
@@ -191,23 +190,22 @@ class _Problem(NamedTuple):
         inside = jnp.abs(slope - self.sparsity * jnp.sign(values)) * used
         worst = jnp.maximum(inside.max(axis=0), strengths.max(axis=0) - self.sparsity)
         free = used | (self.sparsity < strength)
-        return _Round(atoms, slope, free, worst / (self.sparsity + 1e-12))
+        return _State(atoms, values, slope, free), worst / (self.sparsity + 1e-12)
 
 
 def _rows(table: Array, indices: ArrayLike) -> Array:
     return jnp.take(table, indices, axis=0, mode="clip")
 
 
+def _turned(state: _State) -> _State:
+    return _State(*(x.T for x in state))
+
+
 def _descend(
-    gram: Float[Array, "k k signals"],
-    slope: Array,
-    free: Array,
-    sparsity: Array,
-    start: Array,
-    steps: int,
+    gram: Float[Array, "k k signals"], state: _State, sparsity: Array, steps: int
 ) -> Array:
-    """Run FISTA on the `free` coefficients from `start`, whose negative gradient is `slope`."""
-    multiply = kernels.small_products
+    """Run FISTA on the free coefficients."""
+    multiply, (_, start, slope, free) = kernels.small_products, state
     # Row sums bound the matrix from above, and give each coefficient its own safe step.
     rate = free / (multiply(jnp.abs(gram), free) + 1e-20)
     target = slope + multiply(gram, start)

@@ -72,6 +72,10 @@ class Stage:
         """
         return self.fit(key, blank)
 
+    def prepare(self, arrays: Arrays, degradation: Operator) -> Arrays | None:
+        """Return arrays with which `apply` gives the same results sooner, if there are any."""
+        return None
+
     def for_unexplained_pairs(self) -> Self | None:
         """Return the stage to use, if any, when real inputs are not what the operator makes."""
         return self

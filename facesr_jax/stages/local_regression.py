@@ -45,7 +45,7 @@ class LocalRegression(PatchSearch):
     ) -> tuple[High, Diagnostics]:
         """Add the regressed detail to the estimate."""
         mid, contrast = self.mid_band(degradation, estimate)
-        bank, k = self.bank(arrays, degradation, self.radius), self.group_count(self.neighbours)
+        bank, k = self.bank(arrays, degradation), self.group_count(self.neighbours)
 
         def regress(found: Matches, offsets: Array, barred: Array) -> tuple[Array, Array]:
             weights, closeness = self._weights(offsets, barred)

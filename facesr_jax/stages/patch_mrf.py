@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from facesr_jax.kernels import einsum, map_pieces
+from facesr_jax.kernels import einsum, map_pieces, pair_distances
 from facesr_jax.ops.exemplars import HIDDEN_PENALTY, Bank, Matches
 from facesr_jax.ops.filters import gaussian_blur, roughness
 from facesr_jax.ops.operators import Operator
@@ -55,7 +55,7 @@ class PatchMRF(PatchSearch, Voter):
 
     def working_floats(self, shape: tuple[int, int], scale: int, faces: int) -> int:
         """Return the size of the search bank or of one face's candidates."""
-        return Bank.floats(self.grid(scale), shape, faces, self._radius, self.candidates)
+        return Bank.floats(self.grid(scale), shape, faces, self.search_radius, self.candidates)
 
     def fit(self, key: PRNGKeyArray, training: Training) -> Arrays:
         """Return the normalised mid and high band of every training face, and how rough it is."""
@@ -72,7 +72,7 @@ class PatchMRF(PatchSearch, Voter):
     ) -> tuple[High, Diagnostics]:
         """Add the inferred high band to the estimate."""
         mid, contrast = self.mid_band(degradation, estimate)
-        bank = self.bank(arrays, degradation, self._radius)
+        bank = self.bank(arrays, degradation)
         grid = bank.grid
 
         def weigh(found: Matches, offsets: Array, barred: Array) -> tuple[Matches, Array]:
@@ -90,7 +90,7 @@ class PatchMRF(PatchSearch, Voter):
                 weights = jax.nn.one_hot(log_beliefs.argmax(axis=-1), beliefs.shape[-1])
             chosen = einsum("rck,rckpq->rcpq", weights, patches)
             scatter = einsum("rck,rckpq->rcpq", beliefs, (patches - chosen[:, :, None]) ** 2)
-            high, variance = assemble(jnp.stack([chosen, scatter]), grid, mid.shape[1:])
+            high, variance = (assemble(x, grid, mid.shape[1:]) for x in (chosen, scatter))
             return high, variance, {"sources": sources, "weights": weights, "changes": changes}
 
         floats = states[1][0].size * self.patch**2
@@ -120,7 +120,8 @@ class PatchMRF(PatchSearch, Voter):
         return votes.reshape(batch, rows, columns, -1) / (rows * columns)
 
     @property
-    def _radius(self) -> int | None:
+    def search_radius(self) -> int | None:
+        """How far a patch is looked for; None for everywhere."""
         return self.radius if self.search == "window" else None
 
     def _softened(self, images: High, rough: Array, usual: Array, scale: int) -> High:
@@ -135,11 +136,7 @@ class PatchMRF(PatchSearch, Voter):
         overlap = self.patch - self.stride
 
         def compatibility(first: Array, second: Array) -> Array:
-            cross = einsum("rcipq,rcjpq->rcij", first, second)
-            own, other = (einsum("rckpq,rckpq->rck", x, x) for x in (first, second))
-            distance = (own[..., None] + other[..., None, :] - 2 * cross) / max(
-                overlap * self.patch, 1
-            )
+            distance = pair_distances(first, second) / max(overlap * self.patch, 1)
             return -0.5 * distance / self.overlap_sigma**2
 
         return belief_propagation(

@@ -64,14 +64,26 @@ class PatchSearch(ExemplarStage):
         cutoff = self.cutoff * degradation.scale
         return normalised_band(estimate, cutoff=cutoff, floor=self.contrast_floor)
 
-    def bank(self, arrays: Arrays, degradation: Operator, radius: int | None) -> Bank:
-        """Return the exemplars, to be searched within `radius` or everywhere."""
+    def prepare(self, arrays: Arrays, degradation: Operator) -> Arrays:
+        """Return the exemplars laid out and described, in place of their bands."""
+        rest = {name: x for name, x in arrays.items() if name not in ("mid", "high")}
+        return rest | {"bank": self.bank(arrays, degradation).described()}
+
+    @property
+    def search_radius(self) -> int | None:
+        """How far a patch is looked for; None for everywhere."""
+        return self.radius
+
+    def bank(self, arrays: Arrays, degradation: Operator) -> Bank:
+        """Return the exemplars."""
+        if "bank" in arrays:
+            return arrays["bank"]
         return Bank(
             arrays["mid"],
             arrays["high"],
             self.grid(degradation.scale),
             degradation,
-            radius=radius,
+            radius=self.search_radius,
             mirror=self.mirror,
             focus=self.focus,
             dimensions=self.dimensions,

@@ -89,7 +89,8 @@ def tune(
         raise ValueError("steps and batch size must be at least 1, and validation between 0 and 1")
     if model.is_roster:
         raise ValueError("a roster's vectors would go stale; tune the model first, and then enroll")
-    model = model if start is None else _with_networks_of(start, model)
+    # The copy drops what was prepared, through which no gradient reaches the exemplars.
+    model = dataclasses.replace(model) if start is None else _with_networks_of(start, model)
     knobs, gallery = choose_knobs(model, train), model.recogniser.gallery
     stream = Stream(
         faces, low, model.degradation, shape=model.shape, colour=model.colour, progress=progress

@@ -25,12 +25,29 @@ def windows(images, top, left, taps):
     return padded[:, 20 + top + taps][..., 20 + left + taps].reshape(len(images), -1)
 
 
-@pytest.mark.parametrize(("radius", "stride"), [(None, 2), (1, 2), (1, 3), (0, 4)])
-def test_every_patch_gets_its_nearest_visible_exemplars(radius, stride, random, monkeypatch):
+@pytest.mark.parametrize(
+    ("radius", "stride", "faces", "described"),
+    [
+        (None, 2, 2, False),
+        (None, 3, 2, True),
+        (1, 2, 9, False),
+        (1, 2, 2, True),
+        (1, 3, 2, False),
+        (1, 3, 9, True),
+        (0, 4, 2, False),
+    ],
+)
+def test_every_patch_gets_its_nearest_visible_exemplars(
+    radius, stride, faces, described, random, monkeypatch, platform
+):
     monkeypatch.setattr(pieces, "CPU_CHUNK_FLOATS", 500)  # several tiles, some overhanging
-    images, details, queries = (random.random((n, 26, 22), np.float32) for n in (4, 4, 2))
-    grid, hidden = ops.Grid(4, stride, margin=1, spacing=2), np.eye(4, dtype=bool)[1:3]
+    images, details, queries = (random.random((n, 26, 22), np.float32) for n in (4, 4, faces))
+    grid, hidden = (
+        ops.Grid(4, stride, margin=1, spacing=2),
+        np.eye(4, dtype=bool)[np.arange(faces) % 4],
+    )
     bank = ops.Bank(images, details, grid, ops.Degradation(2), radius=radius, mirror=True)
+    bank = jax.jit(ops.Bank.described)(bank) if described else bank
     owners, patches, distances = searched(bank, queries, 3, hidden=hidden)
 
     images, details = (np.concatenate([x, x[..., ::-1]]) for x in (images, details))

@@ -23,7 +23,7 @@ def rows(kind, random, count):
 @pytest.mark.parametrize(
     "kind", ["narrow", "noise", "smooth", "mixed", "rank three", "repeats", "tiny", "zeros"]
 )
-def test_nearest_agrees_with_scipy_whether_or_not_sketches_help(kind, random):
+def test_nearest_agrees_with_scipy_whether_or_not_sketches_help(kind, random, platform):
     queries, bank = np.split(rows(kind, random, 10_161), [150])
     size = np.mean(bank**2) * bank.shape[1]
     penalty = (size * random.choice([0, 0.01, 1e6], len(bank))).astype(np.float32)
@@ -38,7 +38,7 @@ def test_nearest_agrees_with_scipy_whether_or_not_sketches_help(kind, random):
 @pytest.mark.parametrize(
     ("width", "clusters"), [(3, [300]), (3, [-300, 300]), (40, [0, 300, 9000])]
 )
-def test_rows_far_from_the_origin_are_told_apart(width, clusters, random):
+def test_rows_far_from_the_origin_are_told_apart(width, clusters, random, platform):
     points = random.choice(clusters, (5100, 1)) + 0.05 * random.standard_normal((5100, width))
     queries, bank = np.split(points.astype(np.float32), [100])
     found, distances = jax.jit(nearest, static_argnums=2)(queries, bank, 3), cdist(queries, bank)

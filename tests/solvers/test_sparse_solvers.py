@@ -59,8 +59,8 @@ def test_every_atom_is_seen_even_with_fewer_rounds_than_parts(random):
     assert codes.dense(200)[0, -1] == pytest.approx(0.9, abs=1e-3)
 
 
-def test_elastic_net_agrees_with_scikit_learn(random):
-    dictionary, signals = problem(random, 60)
+def test_elastic_net_agrees_with_scikit_learn(random, platform):
+    dictionary, signals = problem(random, 60, signals=300)
     oracle = ElasticNet(
         0.25 / 12, l1_ratio=0.15 / 0.25, fit_intercept=False, tol=1e-9, max_iter=10**5
     )
@@ -101,7 +101,7 @@ def test_gradient_memory_does_not_grow_with_the_iterations(random):
     assert memory(5000) == memory(10)
 
 
-def test_nonnegative_quadratic_agrees_with_scipy(random):
+def test_nonnegative_quadratic_agrees_with_scipy(random, platform):
     matrix, targets = random.random((30, 8)), random.random((5, 30))
     made = nonnegative_quadratic(
         jnp.asarray(matrix.T @ matrix), jnp.asarray(targets @ matrix), steps=500

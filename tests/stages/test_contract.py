@@ -14,7 +14,7 @@ from facesr_jax.io.models import fingerprint
 from facesr_jax.io.types import SHIPPED, STEPS
 from facesr_jax.kernels import targeting
 from facesr_jax.settings import setting_kinds
-from tests.support import SHAPE, SMALL, model, probes
+from tests.support import SHAPE, SMALL, faces, model, probes
 
 every_config = pytest.mark.parametrize("name", SMALL)
 
@@ -98,12 +98,41 @@ def test_it_lowers_for_accelerators_with_any_batch_size(name):
     assert "callback" not in exported.mlir_module()
 
 
-@pytest.mark.parametrize("name", ["huang", "mrf", "local", "sparse"])
+@pytest.mark.parametrize("name", ["huang", "mrf", "local", "sparse", "yang"])
 def test_the_program_for_accelerators_gives_the_same_pictures(name):
-    fitted, low = model(name), probes()[1]
+    fitted, (truth, low) = model(name), (np.tile(x, (2, 1, 1)) for x in probes()[:2])
     with targeting(["cuda"]):
         made = fs.hallucinate(fitted, low)
-    np.testing.assert_allclose(made, fs.hallucinate(fitted, low), atol=1e-3)
+    expected = fs.hallucinate(fitted, low)
+    # Near ties may go either way in a shortlist.
+    assert fs.metrics.psnr(made, expected).min() > 55
+    np.testing.assert_allclose(*(fs.metrics.psnr(x, truth) for x in (made, expected)), atol=0.02)
+
+
+@pytest.mark.parametrize("name", ["huang", "mrf", "local"])
+def test_a_prepared_model_gives_the_same_pictures_without_reading_its_bands(name):
+    fitted, low = model(name), probes()[1]
+    blanked = jax.tree.map_with_path(
+        lambda path, x: 0 * x if jax.tree_util.keystr(path).endswith(("'mid']", "'high']")) else x,
+        fs.prepare(fitted),
+    )
+    expected = fs.hallucinate(fitted, low)
+    np.testing.assert_allclose(fs.hallucinate(blanked, low), expected, atol=1e-4)
+    assert np.abs(fs.hallucinate(blanked.replace(), low) - expected).max() > 0.01
+
+
+def test_no_change_to_a_prepared_model_leaves_old_exemplars_in_use(tmp_path):
+    ready = fs.prepare(model("mrf"))
+    fs.save(ready, tmp_path / "model")
+    assert fingerprint(fs.load(tmp_path / "model")) == fingerprint(model("mrf"))
+    assert ready.prepared is not None
+    for changed in (
+        ready.replace(candidates=2),
+        dataclasses.replace(ready, arrays=ready.arrays),
+        fs.remove(ready, ready.identities[0]),
+        fs.enroll(ready, *faces(people=1, first=6)),
+    ):
+        assert changed.prepared is None
 
 
 def test_an_export_is_tuned_for_its_platforms_and_not_for_this_machine():

@@ -1,0 +1,65 @@
+"""Loops that launch few kernels, and that spend nothing on items which are done."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Int
+
+from facesr_jax.kernels.platforms import is_for_cpu
+
+T = TypeVar("T")
+
+# On an accelerator, a loop's own counting and copying are launches too.
+_STEPS_WRITTEN_OUT = 10
+
+
+def repeat(step: Callable[[T], T], state: T, times: int) -> T:
+    """Return the state after so many short steps."""
+    unroll = 1 if is_for_cpu() or not isinstance(times, int) else _STEPS_WRITTEN_OUT
+    return jax.lax.fori_loop(0, times, lambda _, x: step(x), state, unroll=unroll)
+
+
+class _Queue(NamedTuple):
+    """This round's items lie from `read` to `end`, and the next round's before `write`."""
+
+    items: Int[Array, " n"]
+    read: Int[Array, ""]
+    write: Int[Array, ""]
+    end: Int[Array, ""]
+    number: Int[Array, ""]
+
+
+def in_rounds(
+    step: Callable[[Array, Array, Any], tuple[Any, Bool[Array, " size"]]], states: T, size: int
+) -> T:
+    """Take every item through rounds 0, 1, ... for as long as `step` says that it goes on.
+
+    `step` gets the round, `size` items' positions and their states, and returns new states. Each
+    round packs the items that remain, so that none waits for the slowest of its piece.
+    """
+    count = len(jax.tree.leaves(states)[0])
+    size, zero = min(size, count), jnp.int32(0)
+
+    def with_piece(carry: tuple[T, _Queue]) -> tuple[T, _Queue]:
+        states, (items, read, write, end, number) = carry
+        places = read + jnp.arange(size, dtype=jnp.int32)
+        is_due, rows = places < end, items[jnp.minimum(places, end - 1)]
+        made, goes_on = step(number, rows, jax.tree.map(lambda x: x[rows], states))
+        own = jnp.where(is_due, rows, count)
+        states = jax.tree.map(lambda x, new: x.at[own].set(new, mode="drop"), states, made)
+        kept = jnp.cumsum(goes_on & is_due, dtype=jnp.int32)
+        items = items.at[jnp.where(goes_on & is_due, write + kept - 1, count)].set(
+            rows, mode="drop"
+        )
+        read, write = read + size, write + kept[-1]
+        counters = jnp.where(
+            read < end,
+            jnp.stack([read, write, end, number]),
+            jnp.stack([zero, zero, write, number + 1]),
+        )
+        return states, _Queue(items, *counters)
+
+    queue = _Queue(jnp.arange(count, dtype=jnp.int32), zero, zero, jnp.int32(count), zero)
+    return jax.lax.while_loop(lambda carry: carry[1].end > 0, with_piece, (states, queue))[0]
