@@ -45,8 +45,7 @@ def _sharpened_frames(model: Model, low: Array) -> Array:
 
     def neighbours(time: Array) -> tuple[Array, Registration]:
         times = (time + offsets).clip(0, count - 1)
-        found = register(frames[time], frames[times])
-        return times, found._replace(trust=found.trust * (times == time + offsets)[:, None, None])
+        return times, register(frames[time], frames[times], times == time + offsets)
 
     @jax.checkpoint
     def start(time: Array) -> Array:

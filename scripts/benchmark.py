@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -126,20 +126,25 @@ def max_product(faces: np.ndarray, python: Path) -> None:
     )
 
 
-def lasso_row(
-    work: str, atoms: np.ndarray, signals: np.ndarray, peer: str, theirs: Timing, **options: int
+def lasso_rows(
+    atoms: np.ndarray, signals: np.ndarray, peer: str, theirs: Timing, **budget: int
 ) -> None:
-    """Compare our Lasso's total objective with a peer's exact one."""
+    """Compare our Lasso's total objective with a peer's exact one, on a budget and by default."""
 
     def objective(codes: np.ndarray) -> float:
         residual = (codes @ atoms - signals).astype(float)
         return 0.5 * np.sum(residual**2) + SPARSITY * np.abs(codes).sum(dtype=float)
 
-    # The peers report no violation, so ours is not asked for.
-    ours = timed_jit(lambda *x: solvers.lasso(*x, SPARSITY, **options)[:2], atoms, signals)
-    codes = solvers.SparseCodes(*ours.result, jnp.zeros(len(signals))).dense(len(atoms))
-    gap = objective(np.asarray(codes)) / objective(theirs.result) - 1
-    report(work, ours, peer, theirs.seconds, abs(gap) < ACCURACY, f"objective {gap:+.1e}")
+    def solve(options: dict[str, Any], atoms: jax.Array, signals: jax.Array) -> Any:
+        # The peers report no violation, so ours is not asked for.
+        return solvers.lasso(atoms, signals, SPARSITY, **options)[:2]
+
+    for name, options, repeats in (("a budget", budget, 9), ("the defaults", {}, 1)):
+        ours = timed_jit(partial(solve, options), atoms, signals, repeats=repeats)
+        codes = solvers.SparseCodes(*ours.result, jnp.zeros(len(signals))).dense(len(atoms))
+        gap = objective(np.asarray(codes)) / objective(theirs.result) - 1
+        work = f"Lasso, {len(atoms):,} atoms, {name}"
+        report(work, ours, peer, theirs.seconds, abs(gap) < ACCURACY, f"objective {gap:+.1e}")
 
 
 def spams_lasso(atoms: np.ndarray, signals: np.ndarray) -> Timing:
@@ -227,26 +232,40 @@ def multiply_adds(model: fs.Model, low: np.ndarray) -> float:
     )
 
 
-def end_to_end(faces: np.ndarray, configs: list[str], spams_seconds: float | None) -> None:
+def export_ratios(model: fs.Model, low: np.ndarray) -> str:
+    """Return an export's time over that of `jit`, for one face and for 64."""
+    program, ratios = fs.export(model), []
+    for some in (low[:1], low[:64]):
+        repeats = 9 if len(some) == 1 else 2
+        exported = timed_jit(program.call, some, repeats=repeats).seconds
+        ratios.append(exported / timed_jit(fs.hallucinate, model, some, repeats=repeats).seconds)
+    return " | ".join(f"{ratio:.2f}x" for ratio in ratios)
+
+
+def end_to_end(
+    faces: np.ndarray, models: Iterable[tuple[str, fs.Model]], spams_seconds: float | None
+) -> None:
     """Print each config's speed for a batch and for one face."""
     on_cpu = jax.default_backend() == "cpu"
     square = jnp.ones((2048, 2048))
     print(
-        "\n| Config | A face, batched | Faces a second | One face | Compiling "
-        "| GFLOP/s | Arithmetic | Against it | Against SPAMS |"
+        "\n| Config | A face, batched | Faces a second | One face | Not prepared | Compiling "
+        "| GFLOP/s | Arithmetic | Against it | Export: 1 | 64 | Against SPAMS |"
     )
     truth = np.resize(faces[::-1, :, ::-1], (86 if on_cpu else 4096, 120, 100))
     low = np.asarray(DEGRADATION(truth))
-    for config in configs:
-        model = fs.fit(KEY, config, faces, degradation=DEGRADATION)
-        batch, one = (timed_jit(fs.hallucinate, model, x, repeats=5) for x in (low, low[0]))
+    for config, model in models:
+        ready = fs.prepare(model)
+        batch = timed_jit(fs.hallucinate, ready, low, repeats=3)
+        one, plain = (timed_jit(fs.hallucinate, x, low[0]) for x in (ready, model))
         # Measured beside each config, since a shared machine's speed drifts.
         rate = 2048**3 / timed_jit(partial(jnp.matmul, precision="highest"), square, square).seconds
         each, needed = batch.seconds / len(low), multiply_adds(model, low[:2]) / rate
         print(
             f"| {config} | {1e3 * each:.2f} ms | {1 / each:.0f} | {1e3 * one.seconds:.1f} ms | "
+            f"{1e3 * plain.seconds:.0f} ms | "
             f"{batch.compiling:.1f} s | {2 * rate / 1e9:.0f} | {1e3 * needed:.2f} ms | "
-            f"{each / needed:.1f}x | "
+            f"{each / needed:.1f}x | {export_ratios(model, low)} | "
             + (f"{spams_seconds / each:.2f}x |" if spams_seconds else "- |"),
             flush=True,
         )
@@ -261,10 +280,14 @@ def end_to_end(faces: np.ndarray, configs: list[str], spams_seconds: float | Non
 def main(
     faces: Path | None = None,
     pgmax: Path | None = None,
+    models: Path | None = None,
     peers: bool = True,
     only: str = "search,bp,lasso,large-lasso,nmf,mrf,sparse,local",
 ) -> None:
-    """Run the rows named by `only`, on a folder of faces or on the embedded ones."""
+    """Run the rows named by `only`, on a folder of faces or on the embedded ones.
+
+    `models` is where results.py has kept those of its table `fei4`; otherwise they are fitted.
+    """
     images = fs.io.load_faces(faces).images if faces else fs.io.embedded_faces()[0].images
     images, rows = np.stack([fit_to(face, (120, 100)) for face in images]), only.split(",")
     print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}, {len(images)} faces\n")
@@ -277,8 +300,7 @@ def main(
         if "bp" in rows and pgmax:
             max_product(images, pgmax)
         if "lasso" in rows:
-            lasso_row(
-                "Lasso, 1,024 atoms",
+            lasso_rows(
                 bank[:1024],
                 patches,
                 "SPAMS",
@@ -288,8 +310,7 @@ def main(
                 steps=60,
             )
         if "large-lasso" in rows:
-            lasso_row(
-                "Lasso, 102,400 atoms",
+            lasso_rows(
                 bank,
                 patches[:750],
                 "LassoLars",
@@ -303,7 +324,13 @@ def main(
             factorisation(images)
         one_face = spams_lasso(bank[:1024], patches[:750]).seconds
         print(f"\nSPAMS takes {1e3 * one_face:.1f} ms for one face's 750 patches.")
-    end_to_end(images, [name for name in rows if name in fs.io.config_names()], one_face)
+
+    def fitted(config: str) -> fs.Model:
+        if models:
+            return fs.load(models / f"fei4-{config}.npz")
+        return fs.fit(KEY, config, images, degradation=DEGRADATION)
+
+    end_to_end(images, ((x, fitted(x)) for x in rows if x in fs.io.config_names()), one_face)
 
 
 if __name__ == "__main__":

@@ -104,8 +104,17 @@ def restore(
         is_lossless = target.suffix.lower() == ".mkv"
         return {"frames": photo.restore_clip(model, source, target, lossless=is_lossless, **more)}
 
+    def read(source: Source) -> Path | Picture | None:
+        if source in films:
+            return source.path
+        if source.path.suffix.lower() not in CLIP_SUFFIXES:
+            return source.read(say)
+        cause = "these options are for stills" if wants_stills else 'pip install ".[video]"'
+        say(f"Passed over the clip {source.path}: {cause}.")
+        return None
+
     with run.job(1) as job:
-        for ((source, item),) in job.batches(lambda x: x.path if x in films else x.read(say)):
+        for ((source, item),) in job.batches(read):
             paths = targets[source]
             try:
                 made = (

@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,9 +11,13 @@ from contextlib import contextmanager
 from facesr_jax.cli.console import say
 
 STOPPED = 128 + signal.SIGTERM
-_SECONDS_OF_GRACE = 5
+_SECONDS_OF_GRACE, _SECONDS_TO_RETRY = 5, 0.05
 
 _reason: list[str] = []
+
+
+class _Terminated(SystemExit):
+    """The end of a command by SIGTERM."""
 
 
 @contextmanager
@@ -20,17 +25,30 @@ def stoppable() -> Iterator[None]:
     """Turn SIGTERM into an exception, so that hidden files are removed on the way out."""
 
     def stop(*_: object) -> None:
-        if not _reason:
-            say("Stopped. What was finished is kept.")
-        raise SystemExit(1 if _reason else STOPPED)
+        raise _Terminated(1 if _reason else STOPPED)
 
-    is_main = threading.current_thread() is threading.main_thread()
-    earlier = signal.signal(signal.SIGTERM, stop) if is_main else None
+    def unraisable(event: "sys.UnraisableHookArgs") -> None:
+        # Python drops what is raised in a finaliser, or in JAX's callback for garbage collection.
+        if isinstance(event.exc_value, _Terminated):
+            threading.Timer(_SECONDS_TO_RETRY, _signal_main_thread).start()
+        else:
+            earlier_hook(event)
+
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    _reason.clear()
+    earlier_hook, sys.unraisablehook = sys.unraisablehook, unraisable
+    earlier = signal.signal(signal.SIGTERM, stop)
     try:
         yield
+    except _Terminated:
+        if not _reason:
+            say("Stopped. What was finished is kept.")
+        raise
     finally:
-        if is_main:
-            signal.signal(signal.SIGTERM, earlier)
+        signal.signal(signal.SIGTERM, earlier)
+        sys.unraisablehook = earlier_hook
 
 
 def end_promptly_on_sigterm() -> None:
@@ -55,4 +73,8 @@ def stop_because(reason: str) -> None:
     if not _reason:
         _reason.append(reason)
         say(f"Error: {reason}, so this one stops too. What was finished is kept.")
-        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+        _signal_main_thread()
+
+
+def _signal_main_thread() -> None:
+    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)

@@ -48,8 +48,7 @@ class Picture:
     @property
     def grey(self) -> Float[np.ndarray, "h w"]:
         """The luma of `shown`."""
-        shown = self.shown
-        return shown if shown.ndim == 2 else shown @ LUMA_WEIGHTS
+        return as_grey(self.shown)
 
     def in_srgb(self) -> "Picture":
         """Return the picture with no profile. Colours beyond sRGB are clipped."""
@@ -119,6 +118,11 @@ class Picture:
         profile = self.profile if self.pixels.ndim == 3 else None
         matters = profile and profiles.space(profile) == "rgb" and not profiles.is_srgb(profile)
         return profile if matters else None
+
+
+def as_grey(pixels: Float[np.ndarray, "h w *channels"]) -> Float[np.ndarray, "h w"]:
+    """Return the luma of grey or RGB pixels."""
+    return pixels if pixels.ndim == 2 else pixels @ LUMA_WEIGHTS
 
 
 def premultiply(pixels: np.ndarray, alpha: Float[np.ndarray, "h w"]) -> np.ndarray:

@@ -33,10 +33,14 @@ def map_queries(search: Callable[[Array], Any], queries: Array) -> Any:
 
 
 def map_some(
-    search: Callable[[Array], Any], queries: Array, chosen: Bool[Array, " q"], others: Any
+    search: Callable[[Array], Any],
+    queries: Array,
+    chosen: Bool[Array, " q"],
+    others: Any,
+    floats_each: int = 1,
 ) -> Any:
     """Return `search(queries)` where `chosen`, and `others` elsewhere, searching only those."""
-    size = min(_SOME_QUERIES, len(queries))
+    size = min(_SOME_QUERIES, chunk_size(floats_each), len(queries))
 
     def with_some(state: tuple[Any, Array]) -> tuple[Any, Array]:
         results, waiting = state

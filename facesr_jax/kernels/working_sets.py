@@ -18,7 +18,7 @@ from facesr_jax.kernels.selection import group_winners
 _GROUPS = 32
 # Signals are pooled in so many pieces, because each round's last piece is partly empty.
 _PIECES = 32
-_LEAST_SIGNALS = 120
+_LEAST_SIGNALS = 376
 # With fewer in its Gram matrices, a step is over before the next can be launched.
 _LEAST_ACCELERATOR_FLOATS = 2**22
 _MOST_ATOMS_FOR_GRAM = 2048
@@ -36,7 +36,7 @@ def signals_at_once(count: int, size: int, width: int) -> int:
 
 
 def _most_signals(size: int, width: int) -> int:
-    return chunk_size(max(size**2, size * width // 4, _GROUPS**2), least=_LEAST_SIGNALS)
+    return chunk_size(max(size**2, size * width // 4, _GROUPS**2), least=128)
 
 
 def whole_gram(dictionary: Array, ridge: Array) -> Float[Array, "atoms atoms"] | None:

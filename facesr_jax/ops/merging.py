@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
 from facesr_jax.kernels import add_up, map_pieces, stored
 from facesr_jax.ops.flow import local_mean, optical_flow, sampled
@@ -38,8 +38,13 @@ class Registration(NamedTuple):
     gain: Float[Array, "frames channels"]
 
 
-def register(reference: Float[Array, "h w channels"], frames: Frames) -> Registration:
-    """Return each frame's motion, and where it shows the same as the reference."""
+def register(
+    reference: Float[Array, "h w channels"], frames: Frames, present: ArrayLike = 1
+) -> Registration:
+    """Return each frame's motion, and where it shows the same as the reference.
+
+    Frames that are not `present` only fill the compiled program's shape, and get no trust.
+    """
     planes = jnp.moveaxis(reference, -1, 0)
     finest = jnp.mean((planes - local_mean(planes, 0.6)) ** 2, axis=0)
     expected = _TOLERANCE * local_mean(finest, _TEXTURE_NEIGHBOURHOOD) + _LEAST_DIFFERENCE**2
@@ -59,7 +64,8 @@ def register(reference: Float[Array, "h w channels"], frames: Frames) -> Registr
         agreement = trust.sum() / (inside.sum() + 1e-3)
         return Registration(flow, trust * (4 * (agreement - _LEAST_AGREEMENT)).clip(0, 1), gain)
 
-    return map_pieces(jax.vmap(one), frames, 16 * reference.size)
+    found = map_pieces(jax.vmap(one), frames, 16 * reference.size)
+    return found._replace(trust=found.trust * jnp.reshape(present, (-1, 1, 1)))
 
 
 def merged(

@@ -8,11 +8,10 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from facesr_jax.checks import size_text
-from facesr_jax.io.picture import Picture
+from facesr_jax.io.picture import Picture, as_grey
 from facesr_jax.model import Model
 from facesr_jax.ops.merging import merged, register
 from facesr_jax.photo.alignment import cut
-from facesr_jax.photo.close_ups import as_grey
 from facesr_jax.tiles import is_local
 
 MOST_PIXELS = 13_000_000
@@ -69,7 +68,4 @@ def first_estimate(
 
 @partial(jax.jit, static_argnums=3)
 def _merged(reference: Array, frames: Array, counts: Array, scale: int) -> Array:
-    found = register(reference, frames)
-    return merged(
-        reference, frames, found._replace(trust=found.trust * counts[:, None, None]), scale
-    )
+    return merged(reference, frames, register(reference, frames, counts), scale)

@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Array
 from PIL import Image
 
+from facesr_jax.io.picture import as_grey
 from facesr_jax.model import Model
-from facesr_jax.ops.colour import LUMA_WEIGHTS
 from facesr_jax.ops.filters import gaussian_blur
 from facesr_jax.ops.operators import Degradation
 from facesr_jax.ops.resizing import enlarge, resample
@@ -154,9 +154,10 @@ def _part_of(start: np.ndarray, view: View, scale: int) -> np.ndarray:
     return start[top:bottom, left:right]
 
 
-def as_grey(seen: np.ndarray) -> np.ndarray:
-    """Return the luma of grey or RGB pixels."""
-    return seen if seen.ndim == 2 else seen @ LUMA_WEIGHTS
+def check_single_frame(model: Model) -> None:
+    """Refuse a model whose input is a stack of frames."""
+    if len(model.input_shape or ()) > 2:
+        raise ValueError("this model takes several frames, and a photograph is one; use another")
 
 
 def _by_fitted_model(model: Model, view: View, target: Eyes) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from facesr_jax.io.picture import Picture
+from facesr_jax.io.picture import Picture, as_grey
 from facesr_jax.model import Model
 from facesr_jax.photo.alignment import (
     aligned_face,
@@ -15,7 +15,7 @@ from facesr_jax.photo.alignment import (
     quarter_turns,
     refine_eyes,
 )
-from facesr_jax.photo.close_ups import as_grey, view_of
+from facesr_jax.photo.close_ups import check_single_frame, view_of
 from facesr_jax.photo.detection import Detector, Face
 from facesr_jax.recognition import Recognition, naming, roster
 from facesr_jax.tiles import sharpened_crops
@@ -49,6 +49,7 @@ class Portrait(NamedTuple):
 def recognize(model: Model, picture: Picture, detector: Detector | None = None) -> list[Sighting]:
     """Find every face in a photograph, from left to right, and name those that the model knows."""
     naming.check_can_recognize(model)
+    check_single_frame(model)
     faces, seen = (detector or Detector()).find(picture), picture.shown
     if model.is_roster:
         verdicts = [_by_vector(model, portrait) for portrait in portraits(model, seen, faces)]
@@ -84,9 +85,8 @@ def _by_vector(model: Model, portrait: Portrait) -> Recognition:
 
 
 def _in_frame(model: Model, grey: np.ndarray, face: Face, target: np.ndarray) -> Recognition:
-    if len(shape := model.input_shape or ()) > 2:
-        raise ValueError("this model takes several frames, and a photograph is one; use another")
     eyes, scale = refine_eyes(grey, face.eyes), model.degradation.scale
+    shape = model.input_shape or ()
     sharp = aligned_face(grey, eyes, (scale * shape[0], scale * shape[1]), scale * target)
     found = naming.recognize(model, model.degradation(sharp.clip(0, 1)))
     is_large_enough = face_width(eyes) >= _LEAST_SHARE_OF_INPUT * face_width(target)

@@ -8,7 +8,7 @@ import numpy as np
 
 from facesr_jax.checks import size_text
 from facesr_jax.io.models import builtin_model
-from facesr_jax.io.picture import Picture
+from facesr_jax.io.picture import Picture, as_grey
 from facesr_jax.model import Model
 from facesr_jax.ops.resizing import resample
 from facesr_jax.photo.alignment import Eyes
@@ -16,7 +16,7 @@ from facesr_jax.photo.bursts import merged_shots
 from facesr_jax.photo.close_ups import (
     CloseUp,
     Treatment,
-    as_grey,
+    check_single_frame,
     close_ups,
     fade,
     frame_of,
@@ -83,8 +83,7 @@ def restore(
         progress: Told of each tile.
     """
     check_enlargement(picture.shape, scale, strength)
-    if len(model.input_shape or ()) > 2:
-        raise ValueError("this model takes several frames, and a photograph is one; use another")
+    check_single_frame(model)
     seen = picture.shown
     views = [view_of(seen, np.asarray(eyes, float)) for eyes in faces]
     start = merged_shots(model, picture, burst) if burst else None

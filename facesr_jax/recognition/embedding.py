@@ -21,7 +21,7 @@ from facesr_jax.stages.arrays import Arrays
 Faces = Float[Array, "n H W *channels"]
 Vectors = Float[Array, "n d"]
 
-_FACES_AT_ONCE = 16
+FACES_AT_ONCE = 16
 
 
 @pytree
@@ -66,9 +66,7 @@ class Embedding(Matcher):
 
     def describe(self, faces: Float[Array, "n H W"], previews: Float[Array, "n h w"]) -> Arrays:
         """Return each face's vector, between its sharp self and what an input would show."""
-        return {
-            "vectors": map_chunks(lambda x: self.vectors(*x), (faces, previews), _FACES_AT_ONCE)
-        }
+        return {"vectors": map_chunks(lambda x: self.vectors(*x), (faces, previews), FACES_AT_ONCE)}
 
     def vote(
         self, description: Arrays, probes: Probes, members: Float[Array, "faces people"]

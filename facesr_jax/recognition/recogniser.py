@@ -104,6 +104,12 @@ class Recogniser:
     def follow(self, model: Model, changed: Sequence[Address]) -> Model:
         """Return the model with nothing left that was made under other values of these settings."""
         recogniser, rate = self, self.calibration.false_accepts
+        changes_stage = any(0 < index <= len(model.stages) for index, _ in changed)
+        if model.is_roster and len(self.gallery) and changes_stage:
+            raise ValueError(
+                "a roster's vectors were made with its stages as they are; change the model "
+                "first, and then enroll"
+            )
         is_simulated = self.gallery.faces.size and self.gallery.lows is None
         if is_simulated and any(
             _changes_operator(model.degradation, path) for index, path in changed if index == 0

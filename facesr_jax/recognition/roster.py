@@ -18,7 +18,7 @@ from facesr_jax.networks.identity import Embedder
 from facesr_jax.ops.framing import FRAME_ASPECT
 from facesr_jax.ops.resizing import resample
 from facesr_jax.pipeline import sharpened
-from facesr_jax.recognition.embedding import Embedding, Vectors, to_people
+from facesr_jax.recognition.embedding import FACES_AT_ONCE, Embedding, Vectors, to_people
 from facesr_jax.recognition.recogniser import LEAST_PEOPLE, Calibration
 from facesr_jax.tiles import hallucinate_crops
 
@@ -30,7 +30,6 @@ FRAME = 216, 180
 """A frame of this size shows a face with as many pixels as the network takes."""
 
 _MOST_PROBES = 2000
-_FACES_AT_ONCE = 16
 # From this many people on, thresholds come from the gallery alone.
 _PLENTY_OF_PEOPLE = 30
 # A photograph that lies this near another person, against the usual nearest, is taken for theirs.
@@ -99,9 +98,7 @@ def judge_inputs(model: Model, low: Array, colour: bool) -> tuple[Array, Array]:
         is_small = width <= WIDEST_HALLUCINATED
         return matcher.vectors(sharpened(model, some, None, colour) if is_small else some, some)
 
-    scores, known = judge(
-        model, map_chunks(vectors, low, _FACES_AT_ONCE), jnp.full(len(low), width)
-    )
+    scores, known = judge(model, map_chunks(vectors, low, FACES_AT_ONCE), jnp.full(len(low), width))
     return scores.reshape(*lead, scores.shape[-1]), known.reshape(lead)
 
 

@@ -48,7 +48,7 @@ def lasso(
     weights: Float[Array, "signals d"] | None = None,
     working_set: int | None = None,
     rounds: int | None = None,
-    steps: int = 40,
+    steps: int | None = None,
     tolerance: float = 1e-3,
     parts: int = 1,
 ) -> SparseCodes:
@@ -59,13 +59,16 @@ def lasso(
 
     `working_set` (32) and `rounds` (8) are a budget: setting either gives compact codes much
     sooner, which may fall short, as `violation` tells. Each round keeps the atoms in use, fills
-    the set with those that break the optimality conditions most, and runs `steps` of FISTA. With
-    `parts`, the dictionary is cut into that many (at most `rounds`), and each round looks through
-    the next one only. For a large one, the same products then buy more rounds.
+    the set with those that break the optimality conditions most, and runs `steps` (40) of FISTA.
+    With `parts`, the dictionary is cut into that many (at most `rounds`), and each round looks
+    through the next one only. For a large one, the same products then buy more rounds.
     """
     has_budget = (working_set, rounds) != (None, None)
     size = min(32 if working_set is None else working_set, len(dictionary))
-    most_rounds = 8 if rounds is None else rounds
+    # Whatever the working sets leave unsolved costs a hundred times as much.
+    usual_rounds, usual_steps = (8, 40) if has_budget else (40, 120)
+    most_rounds = usual_rounds if rounds is None else rounds
+    steps = usual_steps if steps is None else steps
     if min(size, parts, steps) < 1:
         raise ValueError("the atoms, working_set, steps and parts must each number at least 1")
     parts = min(parts, max(most_rounds, 1))
@@ -140,19 +143,23 @@ class _Problem(NamedTuple):
         return SparseCodes(*end[:2], kernels.map_chunks(violation, jnp.arange(count), at_once))
 
     def finish(self, codes: SparseCodes, tolerance: float) -> SparseCodes:
-        """Carry on from some codes until every signal is solved."""
+        """Carry on with the signals that are not solved, until they are."""
 
-        def solve(signal: Array, weights: Array, start: Array) -> tuple[Array, Array]:
-            problem = Signal(self.dictionary, signal, weights, self.sparsity, self.ridge)
-            return problem.solve(start, tolerance)
+        def alone(problem: _Problem, row: Array) -> Signal:
+            signal = problem.signals[row]
+            weights = jnp.ones_like(signal) if problem.weights is None else problem.weights[row]
+            return Signal(problem.dictionary, signal, weights, problem.sparsity, problem.ridge)
 
-        count = len(self.dictionary)
-        weights = jnp.ones_like(self.signals) if self.weights is None else self.weights
-        values, violation = kernels.map_pieces(
-            lambda chunk: jax.vmap(solve)(*chunk),
-            (self.signals, weights, codes.dense(count)),
-            block_size(self.dictionary) ** 2,
+        count, rows = len(self.dictionary), jnp.arange(len(self.signals))
+        fixed, start = jax.lax.stop_gradient((self, codes.dense(count)))
+        values, violation = kernels.map_some(
+            jax.vmap(lambda row: alone(fixed, row).solve(start[row], tolerance)),
+            rows,
+            codes.violation > tolerance,
+            (start, codes.violation.clip(0)),
+            floats_each=4 * block_size(self.dictionary) ** 2,
         )
+        values = jax.vmap(lambda row, code: alone(self, row).with_gradient(code))(rows, values)
         atoms = jnp.broadcast_to(jnp.arange(count, dtype=jnp.int32), values.shape)
         return SparseCodes(atoms, values, violation)
 

@@ -25,11 +25,10 @@ class Signal(NamedTuple):
     sparsity: Array
     ridge: Array
 
-    def solve(self, start: Float[Array, " atoms"], tolerance: float) -> tuple[Array, Array]:
-        """Return the minimiser, which has a gradient, and its violation."""
-        code, violation = jax.lax.stop_gradient(self)._descend(start, tolerance)
+    def with_gradient(self, code: Float[Array, " atoms"]) -> Array:
+        """Return the minimiser as it is given, with its gradient."""
         pull = self._slope(code) - self.sparsity * jnp.sign(code)
-        return on_active_columns(code, pull, self.dictionary, self.weights, self.ridge), violation
+        return on_active_columns(code, pull, self.dictionary, self.weights, self.ridge)
 
     def _slope(self, code: Array) -> Float[Array, " atoms"]:
         """Return the negative gradient of the smooth terms."""
@@ -40,7 +39,8 @@ class Signal(NamedTuple):
         inside = jnp.abs(slope - self.sparsity * jnp.sign(code))
         return jnp.where(code != 0, inside, jnp.abs(slope) - self.sparsity)
 
-    def _descend(self, start: Array, tolerance: float) -> tuple[Array, Array]:
+    def solve(self, start: Float[Array, " atoms"], tolerance: float) -> tuple[Array, Array]:
+        """Return the minimiser and its violation."""
         rounding = 4 * jnp.finfo(start.dtype).eps * jnp.abs(self._slope(0 * start)).max()
 
         def unfinished(state: tuple[Array, Array, Array]) -> Array:

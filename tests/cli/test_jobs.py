@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 
 import chex
 import numpy as np
@@ -13,6 +14,7 @@ import pytest
 
 import facesr_jax as fs
 from facesr_jax.cli import devices, hallucinate
+from facesr_jax.cli.stopping import stoppable
 from facesr_jax.io.folders import find_sources
 from facesr_jax.jobs.cluster import Place, find_place
 from facesr_jax.jobs.resume import Journal
@@ -162,6 +164,21 @@ def test_the_end_of_one_process_ends_the_other_and_resume_finishes(how, facesr, 
     os.replace("low/1.png", "late.png")
     assert facesr(*run)[0] == 0
     assert sorted(path.name for path in tmp_path.glob("o/*.png")) == ["0.png", "late.png"]
+
+
+def test_a_sigterm_during_garbage_collection_is_not_lost(capsys):
+    class Garbage:
+        def __del__(self):
+            signal.raise_signal(signal.SIGTERM)
+
+    def work():
+        with stoppable():
+            Garbage()
+            time.sleep(30)
+
+    with pytest.raises(SystemExit, match="143"):
+        work()
+    assert capsys.readouterr().err.count("Stopped") == 1
 
 
 def test_a_cluster_manager_gives_one_address_to_listen_on():

@@ -101,6 +101,12 @@ def test_enrolling_one_more_leaves_the_rest_and_removing_undoes_it(monkeypatch):
         np.testing.assert_allclose(ours, theirs, atol=1e-6)
 
 
+def test_a_roster_refuses_a_change_that_its_vectors_would_not_follow():
+    with pytest.raises(ValueError, match="and then enroll"):
+        small_roster().replace(strength=0.5)
+    assert fs.empty_roster(Blocks()).replace(strength=0.5).stages[0].strength == 0.5
+
+
 def crowd(random, people, each):
     """Return profiles of made-up people, who grow alike as their faces shrink, and their names."""
     detail = np.array([1, 0.9, 0.8, 0.7, 0.6])[:, None]

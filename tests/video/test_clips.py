@@ -282,3 +282,16 @@ def test_a_gif_is_a_still_where_a_still_is_asked_for(facesr):
         "using the first" in facesr("restore", "a.gif", "--out", "a.png", "--eyes", "8,6,14,6")[2]
     )
     assert "only .mp4 and .mkv" in facesr("restore", "a.gif", "--out", "a.mov")[2]
+
+
+def test_a_clip_that_is_passed_over_in_a_folder_says_why(facesr, monkeypatch):
+    Path("in").mkdir()
+    write("in/a.mp4")
+    Image.fromarray(PICTURE).save("in/b.png")
+    still = ("restore", "in", "--out", "o", "--eyes", "8,6,14,6")
+    status, _, err = facesr(*still)
+    assert (status, "a.mp4: these options are for stills" in err) == (0, True)
+    monkeypatch.setitem(sys.modules, "av", None)
+    Path("in/b.png").unlink()
+    monkeypatch.setattr("facesr_jax.photo.Detector", lambda *_, **__: None)
+    assert 'a.mp4: pip install ".[video]"' in facesr(*still[:4])[2]
