@@ -33,7 +33,7 @@ class Model:
         learned_from: The named people whose faces shaped arrays other than exemplars.
         uncertainty: The gain and the floor that turn the stages' own account of their error into
             the error that was measured; None if it was not.
-        prepared: What `prepare` worked out for each stage. Any change to the model drops it.
+        prepared: What `prepare` worked out for each stage. Every `replace` drops it.
     """
 
     degradation: Operator
@@ -61,6 +61,12 @@ class Model:
     def is_roster(self) -> bool:
         """Whether it takes inputs of any size, and keeps its gallery as vectors alone."""
         return self.shape is None and bool(self.recogniser.matchers)
+
+    @property
+    def working_arrays(self) -> tuple[Arrays, ...]:
+        """What each stage runs on: its prepared arrays if it has any, or else its own."""
+        ready = self.prepared or (None,) * len(self.arrays)
+        return tuple(own if x is None else x for own, x in zip(self.arrays, ready, strict=True))
 
     @property
     def parts(self) -> tuple[Any, ...]:

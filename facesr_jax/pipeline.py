@@ -69,7 +69,8 @@ def explain(
 def prepare(model: Model) -> Model:
     """Return the model with its exemplars described, so that a call on one face need not do it.
 
-    The results are the same. Gradients reach the inputs, but no longer the exemplars.
+    The results are the same. Gradients reach the inputs, but no longer the exemplars. Prepare
+    again after changing leaves with `jax.tree.map` or the like.
     """
     ready = dataclasses.replace(model)
     vars(ready)["prepared"] = _prepared(model.stages, model.arrays, model.degradation)
@@ -157,9 +158,7 @@ def run_stages(
 ) -> tuple[list[High], list[Diagnostics]]:
     """Return the estimates and diagnostics of the stages before `stop`, in the model's planes."""
     images, notes = [model.degradation.enlarge(low)], []
-    for number, stage in enumerate(model.stages[:stop]):
-        ready = model.prepared and model.prepared[number]
-        arrays = model.arrays[number] if ready is None else ready
+    for stage, arrays in zip(model.stages[:stop], model.working_arrays, strict=False):
         image, note = refine(stage, arrays, model.degradation, low, images[-1], hidden)
         images.append(image)
         notes.append(note)

@@ -338,7 +338,7 @@ TABLES: dict[str, Callable[[Bench], Rows]] = {
     "operators": operators,
     "fusion": fusion,
     "celeba": lambda bench: celeba(bench, 1.0),
-    "celeba-long": lambda bench: celeba(bench, 10.0),
+    "celeba-long": lambda bench: celeba(bench, 2.0),
 }
 
 

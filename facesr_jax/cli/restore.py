@@ -109,7 +109,9 @@ def restore(
             return source.path
         if source.path.suffix.lower() not in CLIP_SUFFIXES:
             return source.read(say)
-        cause = "these options are for stills" if wants_stills else 'pip install ".[video]"'
+        cause = (
+            "the options or the model are for stills" if wants_stills else 'pip install ".[video]"'
+        )
         say(f"Passed over the clip {source.path}: {cause}.")
         return None
 

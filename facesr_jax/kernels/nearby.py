@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int
 
 from facesr_jax.kernels.pieces import chunk_size, map_pieces
 from facesr_jax.kernels.platforms import is_for_cpu
-from facesr_jax.kernels.products import einsum, screening_einsum
+from facesr_jax.kernels.products import einsum, screening_products
 from facesr_jax.kernels.selection import group_winners, top_k
 
 Penalty = Float[Array, "batch period"] | None
@@ -19,6 +19,7 @@ Penalty = Float[Array, "batch period"] | None
 
 # Up to here, reading the whole table for each face costs less than copying each node's rows.
 _FEW_FACES = 8
+_MOST_RING_FLOATS = 2**25
 # Rows beyond the k wanted that an accelerator lists, for their exact distances to decide.
 _SPARE = 6
 
@@ -44,7 +45,7 @@ def nearest_rows(
     if is_for_cpu() or groups >= len(table):
         return _winners(einsum("nd,bd->nb", table, extended), k, groups, penalty)
     # Writing and reading the scores is most of the time. Distances keep their order in few bits.
-    brief = screening_einsum("nd,bd->nb", table, extended).astype(jnp.bfloat16)
+    brief = screening_products(table, extended).astype(jnp.bfloat16)
     listed = _winners(brief, k + _SPARE, groups, penalty)
     if listed.shape[1] <= k:
         return listed
@@ -77,7 +78,8 @@ def search_at_places(
     """Return a function that gives some nodes' `nearest_rows`, among the places in their slots."""
     table, queries = jax.lax.stop_gradient((table, queries))
     count, (_, batch, width) = slots.shape[1] * table.rows.shape[1], queries.shape
-    if batch <= _FEW_FACES:
+    ring = np.ptp(slots, axis=1).max() * np.bincount(slots.ravel()).max() * table.rows.shape[1]
+    if batch <= _FEW_FACES and ring <= _MOST_RING_FLOATS:
         one_face = partial(_place_by_place, table.columns, slots, k, groups)
         faces = queries.swapaxes(0, 1), None if penalty is None else penalty[:, None]
         found = jax.lax.map(lambda face: one_face(*face), faces).swapaxes(0, 1)

@@ -35,9 +35,11 @@ def tile_side(window: int, floats_each: int) -> int:
     return max(window, shared, math.isqrt(chunk_size(floats_each)))
 
 
-def map_pieces(function: Callable[[Any], Any], items: Any, floats_each: int) -> Any:
+def map_pieces(
+    function: Callable[[Any], Any], items: Any, floats_each: int, *, least: int = 1
+) -> Any:
     """Return `function(items)`, in pieces that suit the device if an item takes so many floats."""
-    return map_chunks(function, items, chunk_size(floats_each))
+    return map_chunks(function, items, chunk_size(floats_each, least=least))
 
 
 def map_faces(function: Callable[[Any], Any], faces: Any, shape: tuple[int, ...]) -> Any:

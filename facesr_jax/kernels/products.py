@@ -17,17 +17,19 @@ def matmul(first: ArrayLike, second: ArrayLike) -> Array:
     return jnp.matmul(first, second, precision=jax.lax.Precision.HIGHEST)
 
 
-def screening_einsum(subscripts: str, first: Array, second: Array) -> Array:
-    """Return `einsum` for a shortlist: on an accelerator, from tensor cores in three passes."""
-    if not _has_three_passes(first):
-        return einsum(subscripts, first, second)
-    three_passes = jax.lax.DotAlgorithmPreset.BF16_BF16_F32_X3
-    return jnp.einsum(subscripts, first, second, precision=three_passes)
+def screening_products(first: Float[Array, "m d"], second: Float[Array, "n d"]) -> Array:
+    """Return `first @ second.T` for a shortlist: on an accelerator, from its tensor cores."""
+    if not _is_split(first):
+        return einsum("md,nd->mn", first, second)
+    # JAX's own three-pass algorithm does not compile for GPUs before Ampere.
+    (high, low), (other_high, other_low) = _halves(first), _halves(second)
+    factors = jnp.hstack([high, high, low]), jnp.hstack([other_high, other_low, other_high])
+    return jnp.einsum("md,nd->mn", *factors, preferred_element_type=jnp.float32)
 
 
 def screening_error(x: Array) -> float:
-    """Return a bound on `screening_einsum`'s error, as a share of its terms' size."""
-    return 2.0**-12 if _has_three_passes(x) else 8 * float(jnp.finfo(x.dtype).eps)
+    """Return a bound on the error of `screening_products`, as a share of its terms' size."""
+    return 2.0**-12 if _is_split(x) else 8 * float(jnp.finfo(x.dtype).eps)
 
 
 def pair_distances(
@@ -42,5 +44,10 @@ def pair_distances(
     return own[..., None] + other[..., None, :] - 2 * einsum("...ipq,...jpq->...ij", first, second)
 
 
-def _has_three_passes(x: Array) -> bool:
+def _halves(x: Array) -> tuple[Array, Array]:
+    high = jax.lax.reduce_precision(x, exponent_bits=8, mantissa_bits=7)
+    return high.astype(jnp.bfloat16), (x - high).astype(jnp.bfloat16)
+
+
+def _is_split(x: Array) -> bool:
     return x.dtype == jnp.float32 and not is_for_cpu()

@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool
 
 from facesr_jax.kernels.pieces import chunk_size, map_chunks, map_pieces
 from facesr_jax.kernels.platforms import is_for_cpu
-from facesr_jax.kernels.products import einsum, screening_einsum
+from facesr_jax.kernels.products import einsum, screening_products
 from facesr_jax.kernels.selection import top_k
 
 _BLOCK = 32
@@ -73,7 +73,7 @@ def best_rows(
         # With the offsets as a column, the product and the maximum fuse.
         column = jnp.take(offsets, rows, fill_value=1e32)[:, None]
         tile = jnp.hstack([jnp.take(table, rows, axis=0, mode="clip") - centre, column])
-        scores = screening_einsum("qd,nd->qn", extended, tile)
+        scores = screening_products(extended, tile)
         return scores.reshape(len(queries), _BLOCK, width).max(axis=1)
 
     maxima = jax.lax.map(block_maxima, places.size * jnp.arange(tiles, dtype=jnp.int32))

@@ -26,7 +26,10 @@ _MOST_ATOMS_FOR_GRAM = 2048
 
 def map_signals(solve: Callable[[Any], Any], signals: Any, size: int, width: int) -> Any:
     """Return `solve(signals)`, for working sets of `size` atoms that are each `width` long."""
-    return map_chunks(solve, signals, _PIECES * _most_signals(size, width))
+    # Where the count is not known, a few signals would pay for the whole pool.
+    is_known = not jax.export.is_symbolic_dim(jax.tree.leaves(signals)[0].shape[0])
+    pool = _PIECES * (_most_signals(size, width) if is_known else _PIECES)
+    return map_chunks(solve, signals, pool)
 
 
 def signals_at_once(count: int, size: int, width: int) -> int:

@@ -72,7 +72,7 @@ class Bank:
         self._described: Any = None
         # A mirror image is the same face with its columns in another order.
         columns = jnp.arange(features.shape[-1], dtype=self._features.dtype)
-        self._views = jnp.stack([columns, degradation.mirror(columns)][: 1 + mirror]).astype(int)
+        self._views = jnp.stack([columns, degradation.mirror(columns)][: 1 + mirror])
         height, width = (n + grid.overhang(n) + 2 * self._reach for n in features.shape[1:])
         self._details = self._window(
             jnp.asarray(details), jnp.arange(height) - self._reach, jnp.arange(width) - self._reach
@@ -162,7 +162,7 @@ class Bank:
     def _window(self, faces: Array, rows: Array, columns: Array) -> Float[Array, "images h w"]:
         """Return these pixels of every view of every face. Edge pixels repeat."""
         strips = jnp.take(faces, rows, axis=1, mode="clip")
-        views = jnp.take(self._views, columns, axis=1, mode="clip")
+        views = jnp.take(self._views.astype(int), columns, axis=1, mode="clip")
         return jnp.concatenate([jnp.take(strips, view, axis=2, mode="clip") for view in views])
 
     def _index(self) -> Index:
@@ -183,10 +183,8 @@ class Bank:
             if not groups:
                 return index.nearest(patches, k, penalty)
             table = kernels.with_lengths(bank.T, 0 if penalty is None else penalty)
-            floats = len(table) // 64 + 1
-            return kernels.map_pieces(
-                lambda some: kernels.nearest_rows(table, some, k, groups), patches, floats
-            )
+            search = partial(kernels.nearest_rows, table, k=k, groups=groups)
+            return kernels.map_pieces(search, patches, len(table), least=64)
 
         def nearest_unhidden(face: tuple[Array, Array]) -> Array:
             penalty = jnp.tile(HIDDEN_PENALTY * face[1], len(self._views)).repeat(rows * columns)
@@ -201,7 +199,11 @@ class Bank:
         found = (
             nearest(patches) if hidden is None else jax.lax.map(nearest_unhidden, (queries, hidden))
         )
-        each = patches, found.reshape(len(patches), -1), jnp.arange(batch).repeat(rows * columns)
+        each = (
+            patches,
+            found.reshape(patches.shape[0], found.shape[-1]),
+            jnp.arange(batch * rows * columns) // (rows * columns),
+        )
         results = kernels.map_pieces(lambda some: used(*some), each, k * width)
         return jax.tree.map(lambda x: x.reshape(batch, rows, columns, *x.shape[1:]), results)
 

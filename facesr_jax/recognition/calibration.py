@@ -34,7 +34,8 @@ def calibrate(model: Model, *, false_accepts: float | None = None) -> Model:
     Each gallery face is recognised with its own person hidden, which makes it a stranger. Where
     two names turn out to share a person, that is logged, and each is hidden from the other too.
     """
-    recogniser = model.recogniser
+    # The copy drops what was prepared, which changed leaves may have outdated.
+    model, recogniser = dataclasses.replace(model), model.recogniser
     rate = recogniser.calibration.false_accepts if false_accepts is None else false_accepts
     calibration = Calibration.naming_no_one(rate)
     if model.is_roster:

@@ -29,7 +29,7 @@ class StageVotes(Matcher):
     ) -> Float[Array, "batch R C people"]:
         """Run the earlier stages, and return this one's votes."""
         model, low, _, hidden = probes
-        stage, arrays = model.stages[self.index], thawed(model.arrays[self.index])
+        stage, arrays = model.stages[self.index], thawed(model.working_arrays[self.index])
         assert isinstance(stage, Voter)
         estimate = run(model, low, hidden, stop=self.index)[0][-1]
         return stage.vote(arrays, model.degradation, low, estimate, members, hidden)

@@ -83,11 +83,7 @@ def lasso(
     def solve(chunk: tuple[Array, Array | None]) -> SparseCodes:
         problem = _Problem(dictionary, whole_gram, *chunk, sparsity, ridge)
         codes = jax.lax.stop_gradient(problem).solve(size, most_rounds, steps, tolerance, parts)
-        if not has_budget:
-            return problem.finish(codes, tolerance)
-        gram, target = problem.restrict(codes.atoms)
-        pull = target - sparsity * jnp.sign(codes.values)
-        return codes._replace(values=on_active_set(codes.values, gram, pull, codes.values != 0))
+        return problem.with_gradient(codes) if has_budget else problem.finish(codes, tolerance)
 
     return kernels.map_signals(solve, (signals, weights), size, signals.shape[1])
 
@@ -141,6 +137,20 @@ class _Problem(NamedTuple):
 
         # Outside the loop, the last check is compiled only for callers who read it.
         return SparseCodes(*end[:2], kernels.map_chunks(violation, jnp.arange(count), at_once))
+
+    def with_gradient(self, codes: SparseCodes) -> SparseCodes:
+        """Return the same codes, with the gradient of the solution on their atoms."""
+
+        def some(rows: Array, atoms: Array, values: Array) -> Array:
+            gram, target = self._some(rows).restrict(atoms)
+            pull = target - self.sparsity * jnp.sign(values)
+            return on_active_set(values, gram, pull, values != 0)
+
+        (count, size), width = codes.atoms.shape, self.signals.shape[1]
+        each = jnp.arange(count), codes.atoms, codes.values
+        return codes._replace(
+            values=kernels.map_pieces(lambda x: some(*x), each, size * max(size, width // 4))
+        )
 
     def finish(self, codes: SparseCodes, tolerance: float) -> SparseCodes:
         """Carry on with the signals that are not solved, until they are."""
@@ -196,6 +206,7 @@ class _Problem(NamedTuple):
         slope -= self.ridge * values
         inside = jnp.abs(slope - self.sparsity * jnp.sign(values)) * used
         worst = jnp.maximum(inside.max(axis=0), strengths.max(axis=0) - self.sparsity)
+        worst += 0 * residual.sum(axis=1)  # The comparisons above drop a NaN.
         free = used | (self.sparsity < strength)
         return _State(atoms, values, slope, free), worst / (self.sparsity + 1e-12)
 

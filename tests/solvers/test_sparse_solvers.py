@@ -73,6 +73,12 @@ def test_a_working_set_that_is_too_small_is_reported(random):
     assert lasso(*problem(random, 60), 0.01, working_set=2).violation.min() > 1
 
 
+def test_a_signal_with_a_nan_is_not_said_to_be_solved(random):
+    dictionary, signals = problem(random, 20, signals=3)
+    violation = jax.jit(lasso)(dictionary, signals.at[1, 0].set(np.nan), 0.1).violation
+    assert np.isnan(violation).tolist() == [False, True, False]
+
+
 def test_near_duplicate_atoms_leave_the_gradient_small(random):
     dictionary, signals = problem(random, 20)
     twins = jnp.vstack(

@@ -126,6 +126,7 @@ def test_no_change_to_a_prepared_model_leaves_old_exemplars_in_use(tmp_path):
     fs.save(ready, tmp_path / "model")
     assert fingerprint(fs.load(tmp_path / "model")) == fingerprint(model("mrf"))
     assert ready.prepared is not None
+    assert all(leaf.dtype == np.float32 for leaf in jax.tree.leaves(ready))
     for changed in (
         ready.replace(candidates=2),
         dataclasses.replace(ready, arrays=ready.arrays),

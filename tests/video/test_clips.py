@@ -290,7 +290,7 @@ def test_a_clip_that_is_passed_over_in_a_folder_says_why(facesr, monkeypatch):
     Image.fromarray(PICTURE).save("in/b.png")
     still = ("restore", "in", "--out", "o", "--eyes", "8,6,14,6")
     status, _, err = facesr(*still)
-    assert (status, "a.mp4: these options are for stills" in err) == (0, True)
+    assert (status, "a.mp4: the options or the model are for stills" in err) == (0, True)
     monkeypatch.setitem(sys.modules, "av", None)
     Path("in/b.png").unlink()
     monkeypatch.setattr("facesr_jax.photo.Detector", lambda *_, **__: None)
