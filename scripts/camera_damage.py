@@ -56,8 +56,8 @@ def burst(random: Generator, truth: Image.Image) -> tuple[np.ndarray, np.ndarray
 
     The neighbours are moved back imperfectly, and count less or not at all in some places.
     """
-    side, count, reach = truth.width, int(random.triangular(2, 18, 18)), _MOST_SHAKE
-    seen = _through_lens(random, truth) if random.random() < 0.3 else truth
+    side, count, reach = truth.width, int(random.triangular(2, 16, 30)), _MOST_SHAKE
+    seen = _through_lens(random, truth) if random.random() < 0.2 else truth
     wide = np.pad(seen, ((reach, reach), (reach, reach), (0, 0)), mode="reflect")
     shake = random.choice([0, 1, reach], p=[0.12, 0.25, 0.63])
     moves = random.integers(-shake, shake + 1, (count, 2))
@@ -69,13 +69,13 @@ def burst(random: Generator, truth: Image.Image) -> tuple[np.ndarray, np.ndarray
         sensor.record(random, _reduced(Image.fromarray(view), side // SCALE, kernel))
         for view in views
     ]
-    if (chance := random.random()) < 0.25:
-        lows = through_h264(frames, random.uniform(14, 30))
+    if (chance := random.random()) < 0.3:
+        lows = through_h264(frames, random.triangular(14, 20, 30))
     else:
         quality = int(random.integers(50, 96))
-        lows = [np.asarray(_coded(x, "JPEG", quality) if chance < 0.32 else x) for x in frames]
+        lows = [np.asarray(_coded(x, "JPEG", quality) if chance < 0.37 else x) for x in frames]
 
-    errors = random.normal(0, random.triangular(0.1, 0.2, 0.9), moves.shape)
+    errors = random.normal(0, random.triangular(0.05, 0.15, 0.8), moves.shape)
     errors[count // 2] = 0
     trust = random.normal(2.5, 1.5) + _smooth_field(random, side, random.uniform(0, 5))
     total = weights = np.float32(0)

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import typer
-from PIL import Image
+from PIL import Image, ImageFilter
 
 import facesr_jax as fs
 from facesr_jax.cli.console import progress_bars
@@ -40,7 +40,7 @@ STAGE = fs.LearnedPrior(
 )
 SIDE = 112
 LONDON_TEST_PEOPLE = 20
-BURST_SHARE = 0.17
+BURST_SHARE = 0.28
 # How often each set is drawn from, and how much it is reduced to make a sharp truth.
 SETS = {"fairface": (0.66, 0.5, 0.6), "portraits": (0.29, 0.41, 1.0), "london": (0.05, 0.25, 0.9)}
 # Draws from here on are of people who are held out.
@@ -70,6 +70,8 @@ class Draws:
         photo = Image.open(files[random.integers(len(files))]).convert("RGB")
         truth = _toned(random, _crop(random, photo, *SETS[name][1:]))
         if random.random() < BURST_SHARE:
+            # Even a good frame of video is softer than a reduced photograph.
+            truth = truth.filter(ImageFilter.GaussianBlur(max(random.uniform(-0.4, 1.2), 0)))
             low, estimate = camera_damage.burst(random, truth)
         else:
             low = camera_damage.still(random, truth)
