@@ -17,6 +17,13 @@ from facesr_jax.tiles import is_local, refined
 REACH = 14
 """A frame draws on so many before it, and so many after."""
 
+_FADING = 8
+
+
+def nearness(reach: int) -> Float[np.ndarray, " 2*reach"]:
+    """Return how much each neighbour counts. A face drifts in ways that flow does not follow."""
+    return np.exp(-np.abs(np.r_[-reach:0, 1 : reach + 1]) / _FADING).astype(np.float32)
+
 
 def hallucinate_frames(
     model: Model, frames: Float[ArrayLike, "frames h w *channels"]
@@ -45,7 +52,8 @@ def _sharpened_frames(model: Model, low: Array) -> Array:
 
     def neighbours(time: Array) -> tuple[Array, Registration]:
         times = (time + offsets).clip(0, count - 1)
-        return times, register(frames[time], frames[times], times == time + offsets)
+        counts = (times == time + offsets) * nearness(reach)
+        return times, register(frames[time], frames[times], counts)
 
     @jax.checkpoint
     def start(time: Array) -> Array:

@@ -12,7 +12,7 @@ from PIL import Image
 from scipy import ndimage
 
 import facesr_jax as fs
-from facesr_jax.frames import REACH
+from facesr_jax.frames import REACH, nearness
 from facesr_jax.io.tables import read_eyes
 from facesr_jax.photo.bursts import first_estimate
 from facesr_jax.tiles import sharpened_crops
@@ -82,7 +82,9 @@ def clips(data: Path, people: int) -> dict[str, list[tuple[np.ndarray, np.ndarra
     made: dict[str, list[tuple[np.ndarray, np.ndarray]]] = {name: [] for name in CONDITIONS}
     for file, eyes in listed[:people]:
         for name, (shake, noise, compress) in CONDITIONS.items():
-            sharp = moving(random, fs.io.read_picture(folder / file).pixels, eyes, shake)
+            # Video is softer than a reduced photograph.
+            photo, blur = fs.io.read_picture(folder / file).pixels, random.uniform(0, 1)
+            sharp = moving(random, ndimage.gaussian_filter(photo, (blur, blur, 0)), eyes, shake)
             made[name].append((recorded(random, sharp, noise, compress), sharp[REACH]))
     return made
 
@@ -91,7 +93,9 @@ def main(data: Path, people: int = 8) -> None:
     """Print the mean and the least gain over the middle frame alone, in dB."""
     for name, pairs in clips(data, people).items():
         lows, truths = [frames[REACH] for frames, _ in pairs], np.array([x for _, x in pairs])
-        starts = [first_estimate(x[REACH], np.delete(x, REACH, 0), 4) for x, _ in pairs]
+        starts = [
+            first_estimate(x[REACH], np.delete(x, REACH, 0), 4, nearness(REACH)) for x, _ in pairs
+        ]
         results = (dict(sharpened_crops(fs.builtin_model(), lows, x)) for x in (None, starts))
         alone, together = (
             fs.metrics.psnr(np.array([x[n].image for n in range(people)]), truths) for x in results

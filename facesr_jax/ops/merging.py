@@ -39,11 +39,11 @@ class Registration(NamedTuple):
 
 
 def register(
-    reference: Float[Array, "h w channels"], frames: Frames, present: ArrayLike = 1
+    reference: Float[Array, "h w channels"], frames: Frames, counts: ArrayLike = 1
 ) -> Registration:
     """Return each frame's motion, and where it shows the same as the reference.
 
-    Frames that are not `present` only fill the compiled program's shape, and get no trust.
+    `counts` scales each frame's trust. One of 0 only fills the compiled program's shape.
     """
     planes = jnp.moveaxis(reference, -1, 0)
     finest = jnp.mean((planes - local_mean(planes, 0.6)) ** 2, axis=0)
@@ -65,7 +65,7 @@ def register(
         return Registration(flow, trust * (4 * (agreement - _LEAST_AGREEMENT)).clip(0, 1), gain)
 
     found = map_pieces(jax.vmap(one), frames, 16 * reference.size)
-    return found._replace(trust=found.trust * jnp.reshape(present, (-1, 1, 1)))
+    return found._replace(trust=found.trust * jnp.reshape(counts, (-1, 1, 1)))
 
 
 def merged(

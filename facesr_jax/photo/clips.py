@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from facesr_jax.frames import REACH
+from facesr_jax.frames import REACH, nearness
 from facesr_jax.io.clips import Clip, Frame, clip_writer
 from facesr_jax.io.files import PathLike
 from facesr_jax.io.folders import Notify, ignore
@@ -46,11 +46,11 @@ def restore_clip(
 
 
 def _with_neighbours(frames: Iterable[Frame]) -> Iterator[tuple[Frame, np.ndarray, np.ndarray]]:
-    """Yield each frame with those about it, and a count of 0 for those beyond the clip's ends."""
+    """Yield each frame with those about it, and their counts: 0 beyond the clip's ends."""
     window: deque[Frame | None] = deque([None] * (2 * REACH + 1), 2 * REACH + 1)
     for newest in itertools.chain(frames, [None] * REACH):
         window.append(newest)
         others = list(window)
         if frame := others.pop(REACH):
-            counts = np.array([other is not None for other in others], "f")
+            counts = nearness(REACH) * [other is not None for other in others]
             yield frame, np.array([(other or frame).pixels for other in others]), counts
