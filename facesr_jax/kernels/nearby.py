@@ -100,8 +100,8 @@ def _place_by_place(
     Places are scored in batches, into a ring. A node chooses as soon as it has all its scores.
     """
     (places, _, images), extended = table.shape, _extended(queries)
-    lookers, turns = _grouped(slots.ravel(), places)
-    lookers, each = jnp.asarray(lookers // slots.shape[1]), lookers.shape[1]
+    readers, turns = _grouped(slots.ravel(), places)
+    lookers, each = jnp.asarray(readers // slots.shape[1]), readers.shape[1]
     size = min(chunk_size(2 * each * images), places)
     first, last = slots.min(axis=1) // size, slots.max(axis=1) // size
     due, ranks = _grouped(last, -(-places // size))
@@ -118,7 +118,7 @@ def _place_by_place(
         return ring, choose(own.reshape(len(nodes), -1, 1))[:, 0]
 
     ring = jnp.zeros((depth, size, each, images), table.dtype)
-    return jax.lax.scan(with_places, ring, (np.arange(len(due)), due))[1][last, ranks]
+    return jax.lax.scan(with_places, ring, (jnp.arange(len(due)), jnp.asarray(due)))[1][last, ranks]
 
 
 def _grouped(keys: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
