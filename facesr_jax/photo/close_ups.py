@@ -35,23 +35,25 @@ WIDEST_FACE = 96
 """A face with more real pixels across than this has nothing to gain from a close-up."""
 
 _FRAME_IN_FACE_WIDTHS = 2.0
-# The network undoes this much blur by itself, and so a face that is reduced is left with it.
-_BLUR_LEFT = 1.3
-_LEAST_REDUCTION = 1.6
-_WIDEST_LEARNED_FACE = 45
+# The network undoes this much blur, and finds detail in it that a reduction would throw away.
+_BLUR_LEFT = 2.3
+_LEAST_REDUCTION = 1.4
+# Even a face that was reduced well has this much.
+_BLUR_OF_A_SHARP_FACE = 1.3
 _RUNG = 8
 _AREA = Image.Resampling.BOX
 _SLIGHT_DETAIL = 2 / 255
 
 
 class View(NamedTuple):
-    """A face and its surroundings at their real resolution.
+    """A face and its surroundings, at the resolution that the network does best with.
 
     Attributes:
         low: The pixels, grey or RGB, not turned.
         box: Where they lie in the photograph, as [[left, top], [right, bottom]].
         eyes: The eyes in the photograph.
         treatment: What kind of face it is.
+        real_width: How wide a sharp face with as much detail would be, in pixels.
         lost: If `low` was reduced, the power of the detail that each of its pixels lacks.
     """
 
@@ -59,6 +61,7 @@ class View(NamedTuple):
     box: np.ndarray
     eyes: Eyes
     treatment: Treatment
+    real_width: float
     lost: np.ndarray | None = None
 
     @property
@@ -92,17 +95,18 @@ def view_of(seen: np.ndarray, eyes: Eyes) -> View:
         counts = np.maximum((stop - start + 0.25 - first) // blocks.side, 1).astype(int)
         box = np.clip([first, first + counts * blocks.side], 0, stop - start)
         means = partial(resample, shape=(counts[1], counts[0]), box=box, kernel=_AREA)
-        return View(means(low), start + box, eyes, "unpixelated", means(grey**2) - means(grey) ** 2)
+        lost = means(grey**2) - means(grey) ** 2
+        return View(means(low), start + box, eyes, "unpixelated", width / blocks.side, lost)
     factor = blur_factor(grey, eyes - start)
+    real_width = width / max(factor / _BLUR_OF_A_SHARP_FACE, 1)
     if width / factor > WIDEST_FACE:
-        return View(low, box, eyes, "already sharp")
-    reduction = np.clip(width / _WIDEST_LEARNED_FACE, factor / _BLUR_LEFT, factor)
-    if reduction < _LEAST_REDUCTION:
-        return View(low, box, eyes, "sharpened")
+        return View(low, box, eyes, "already sharp", real_width)
+    if (reduction := factor / _BLUR_LEFT) < _LEAST_REDUCTION:
+        return View(low, box, eyes, "sharpened", real_width)
     across, down = np.maximum(np.round((stop - start) / reduction), 1).astype(int)
     low = resample(low, (down, across))
     lost = resample((grey - resample(as_grey(low), grey.shape)) ** 2, (down, across), kernel=_AREA)
-    return View(low, box, eyes, "deblurred", lost)
+    return View(low, box, eyes, "deblurred", real_width, lost)
 
 
 def close_ups(model: Model, views: Sequence[View], start: np.ndarray | None) -> list[CloseUp]:

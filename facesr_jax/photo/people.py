@@ -66,7 +66,7 @@ def recognize(model: Model, picture: Picture, detector: Detector | None = None) 
 def portraits(model: Model, seen: np.ndarray, faces: Sequence[Face]) -> list[Portrait]:
     """Return each face in the usual frame. It is hallucinated first, on its own pixel grid."""
     views = [view_of(seen, face.frontal_eyes) for face in faces]
-    widths = [face_width(view.own_eyes) for view in views]
+    widths = [view.real_width for view in views]
     small = [number for number, width in enumerate(widths) if width <= roster.WIDEST_HALLUCINATED]
     turns = [quarter_turns(view.eyes) for view in views]
     plain = [aligned_face(view.low, view.own_eyes, roster.FRAME) for view in views]

@@ -9,7 +9,9 @@ from facesr_jax.photo.alignment import Eyes, cut, face_middle, face_width
 
 _NARROWEST_FACE = 10
 # A sharp face keeps about half as much power above any frequency as in the octave below it.
-_BLURRY_POWER_RATIO = 0.06
+_BLURRY_POWER_RATIO = 0.15
+# Many good photographs are as soft as this.
+_LEAST_BLUR = 2.6
 _FEWEST_BLOCKS = 5
 # 1 if every edge lies on the grid. Faces, and JPEG's blocks on them, stay far below.
 _LEAST_ON_GRID = 0.6
@@ -34,7 +36,7 @@ def blur_factor(grey: np.ndarray, eyes: Eyes) -> float:
     )
     # Grain and rounding are white, and the finest band shows how strong they are.
     power -= np.median(power[frequency >= 0.8])
-    for factor in np.geomspace(32, 1.5, 23):
+    for factor in np.geomspace(32, _LEAST_BLUR, 19):
         above = power[frequency > 1 / factor].sum()
         octave = power[(frequency > 0.5 / factor) & (frequency <= 1 / factor)].sum()
         if width / shrunk / factor >= _NARROWEST_FACE and above < _BLURRY_POWER_RATIO * octave:

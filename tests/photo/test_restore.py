@@ -129,6 +129,13 @@ def test_a_large_blurry_face_is_restored_at_its_true_resolution():
     assert blur_factor(picture(ASTRONAUT.filter(ImageFilter.GaussianBlur(2))).grey, EYES) > 2
 
 
+@pytest.mark.parametrize("sigma", [2, 4, 5, 7])
+def test_a_close_up_of_a_small_blurry_face_loses_nothing_that_the_whole_picture_found(sigma):
+    blurry = shrunk(ASTRONAUT.filter(ImageFilter.GaussianBlur(sigma)))
+    helped, alone = (restored(blurry, *faces).picture for faces in ([EYES / 4], []))
+    assert gain(helped, alone) > -0.15
+
+
 def test_a_sharp_face_is_not_made_worse():
     sharp = picture(shrunk(by=2))
     assert blur_factor(sharp.grey, EYES / 2) == 1
