@@ -32,14 +32,18 @@ BATCHES = {
 }
 
 
-def run_as_accelerator(model: fs.Model, low: np.ndarray, batch: int) -> tuple[np.ndarray, int]:
-    """Return the results, and the mean trips of the loops whose length depends on the data.
+def run_as_accelerator(
+    model: fs.Model, low: np.ndarray, batch: int
+) -> tuple[np.ndarray, list[int]]:
+    """Return the results, and the mean trips of each loop whose length depends on the data.
 
     The Lasso's pieces shrink with the batch, so that a sample takes as many trips as all would.
     """
-    trips, plain = [], jax.lax.while_loop
+    loops: list[list[int]] = []
+    plain = jax.lax.while_loop
 
     def counted(goes_on: Any, step: Any, start: Any) -> Any:
+        loops.append(trips := [])
         end, count = plain(lambda x: goes_on(x[0]), lambda x: (step(x[0]), x[1] + 1), (start, 0))
         jax.debug.callback(trips.append, count)
         return end
@@ -53,7 +57,21 @@ def run_as_accelerator(model: fs.Model, low: np.ndarray, batch: int) -> tuple[np
         made = np.asarray(fs.hallucinate(model, low))
     jax.effects_barrier()
     jax.clear_caches()
-    return made, math.ceil(np.mean(trips or [0]))
+    return made, [math.ceil(np.mean(trips)) for trips in loops if trips]
+
+
+def estimated(estimator: Any, model: fs.Model, low: np.ndarray, trips: list[int]) -> Any:
+    """Return the estimate, with each loop of unknown length at its own trips, in running order."""
+    remaining = iter(trips)
+
+    class Counted(estimator.Estimate):
+        assumed_trips = property(lambda _: next(remaining), lambda *_: None)
+
+    with mock.patch.object(estimator, "Estimate", Counted):
+        found = estimator.estimate(fs.hallucinate, model, low)
+    if next(remaining, None) is not None:
+        raise ValueError("the program for the card has fewer loops than the one that ran")
+    return found
 
 
 def main(
@@ -61,7 +79,7 @@ def main(
 ) -> None:
     """Print each config's change in PSNR and its counts, which are facts, and then the estimate."""
     sys.path.append(str(data))
-    estimate, protocol = importlib.import_module("gpu_estimate").estimate, fei(data)
+    estimator, protocol = importlib.import_module("gpu_estimate"), fei(data)
     bench = Bench(data, models, [])
     print("| Config | Batch | dB | Trips | Kernels | Waits | GB | Estimated faces a second |")
     for name in only.split(","):
@@ -71,7 +89,7 @@ def main(
         made, trips = run_as_accelerator(model, low, batch)
         change = decibels(made, truth) - decibels(fs.hallucinate(model, low), truth)
         whole = np.zeros((batch, *low.shape[1:]), np.float32)
-        found = estimate(fs.hallucinate, model, whole, trips=trips)
+        found = estimated(estimator, model, whole, trips)
         print(
             f"| {name} | {batch} | {change:+.4f} | {trips} | {found.kernels} | {found.host_waits} "
             f"| {found.bytes / 1e9:.0f} | {batch / found.seconds:.0f} |",

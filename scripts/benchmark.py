@@ -196,17 +196,22 @@ def factorisation(faces: np.ndarray) -> None:
     report("NMF", timing, "scikit-learn", min(times), ratio <= 1, f"loss {ratio:.3f} of the goal")
 
 
-def rounds_needed(model: fs.Model, low: np.ndarray) -> float:
-    """Return the mean number of rounds after which a patch of `sparse` is solved."""
+def lasso_multiply_adds(model: fs.Model, low: np.ndarray, width: int) -> float:
+    """Count the checks and the steps that a patch of `sparse` takes, on average."""
     stage: Any = next(s for s in model.stages if isinstance(s, fs.SparseCoding))
-    needed = 1.0
-    for rounds in range(1, stage.rounds):
-        notes = fs.explain(model.replace(rounds=rounds), low).diagnostics[-2]
-        needed += (unsolved := float(np.mean(notes["violation"] > stage.tolerance)))
-        if unsolved < 0.01:
-            break
-    print(f"A patch of sparse needs {needed:.1f} rounds.")
-    return needed
+    narrow = 2 * stage.working_set // 3
+
+    def unsolved(rounds: int) -> float:
+        notes = fs.explain(model.replace(working_set=narrow, rounds=rounds), low).diagnostics[-2]
+        return float(np.mean(notes["violation"] > stage.tolerance))
+
+    # What four narrow rounds leave is counted as one round on the whole set, which is its least.
+    shares = {narrow: 1 + sum(map(unsolved, (1, 2, 3))), stage.working_set: unsolved(4)}
+    print(f"A patch of sparse takes these rounds, by working set: {shares}")
+    return stage.atoms * width + sum(
+        rounds * ((stage.atoms + 2 * size) * width + stage.steps * size**2)
+        for size, rounds in shares.items()
+    )
 
 
 def multiply_adds(model: fs.Model, low: np.ndarray) -> float:
@@ -216,9 +221,8 @@ def multiply_adds(model: fs.Model, low: np.ndarray) -> float:
     nodes, width, pixels = grid.count(120) * grid.count(100), len(grid.taps) ** 2, stage.patch**2
     kept = stage.dimensions or width
     if isinstance(stage, fs.SparseCoding):
-        size = stage.working_set
-        each_round = (stage.atoms + 2 * size) * kept + stage.steps * size**2
-        return nodes * (4 * width * kept + rounds_needed(model, low) * each_round + size * pixels)
+        lasso = lasso_multiply_adds(model, low, kept)
+        return nodes * (4 * width * kept + lasso + stage.working_set * pixels)
     searched = width * kept + 2 * len(model.recogniser.gallery.faces) * (
         2 * stage.radius + 1
     ) ** 2 * (kept + 1)

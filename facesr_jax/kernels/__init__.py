@@ -27,6 +27,7 @@ from facesr_jax.kernels.search import (
 )
 from facesr_jax.kernels.selection import group_winners, prime_at_most, top_k
 from facesr_jax.kernels.working_sets import (
+    compact,
     gram_blocks,
     interleave,
     map_signals,
@@ -41,6 +42,7 @@ __all__ = [
     "across_devices",
     "add_up",
     "best_rows",
+    "compact",
     "convolve",
     "einsum",
     "faces_at_once",

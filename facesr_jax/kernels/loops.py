@@ -32,12 +32,15 @@ class _Queue(NamedTuple):
 
 
 def in_rounds(
-    step: Callable[[Array, Array, Any], tuple[Any, Bool[Array, " size"]]], states: T, size: int
+    step: Callable[[Array, Array, Any], tuple[Any, Bool[Array, " size"]]],
+    states: T,
+    size: int,
+    chosen: Bool[Array, " n"] | None = None,
 ) -> T:
-    """Take every item through rounds 0, 1, ... for as long as `step` says that it goes on.
+    """Take every item, or each that is `chosen`, through rounds for as long as `step` says.
 
-    `step` gets the round, `size` items' positions and their states, and returns new states. Each
-    round packs the items that remain, so that none waits for the slowest of its piece.
+    `step` gets the round from 0, `size` items' positions and their states, and returns new states
+    and which go on. Each round packs those, so that none waits for the slowest of its piece.
     """
     count = len(jax.tree.leaves(states)[0])
     size, zero = min(size, count), jnp.int32(0)
@@ -61,5 +64,7 @@ def in_rounds(
         )
         return states, _Queue(items, *counters)
 
-    queue = _Queue(jnp.arange(count, dtype=jnp.int32), zero, zero, jnp.int32(count), zero)
+    items = jnp.arange(count) if chosen is None else jnp.flatnonzero(chosen, size=count)
+    end = count if chosen is None else chosen.sum()
+    queue = _Queue(jnp.int32(items), zero, zero, jnp.int32(end), zero)
     return jax.lax.while_loop(lambda carry: carry[1].end > 0, with_piece, (states, queue))[0]

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
+from facesr_jax.kernels.loops import in_rounds
 from facesr_jax.kernels.pieces import chunk_size, map_chunks, map_pieces
 from facesr_jax.kernels.platforms import is_for_cpu
 from facesr_jax.kernels.products import einsum, screening_products
@@ -40,17 +41,11 @@ def map_some(
     floats_each: int = 1,
 ) -> Any:
     """Return `search(queries)` where `chosen`, and `others` elsewhere, searching only those."""
-    size = min(_SOME_QUERIES, chunk_size(floats_each), len(queries))
 
-    def with_some(state: tuple[Any, Array]) -> tuple[Any, Array]:
-        results, waiting = state
-        some = jnp.nonzero(waiting, size=size, fill_value=waiting.argmax())[0]
-        results = jax.tree.map(
-            lambda old, new: old.at[some].set(new), results, search(queries[some])
-        )
-        return results, waiting.at[some].set(False)
+    def once(_: Array, rows: Array, __: Any) -> tuple[Any, Array]:
+        return search(queries[rows]), jnp.zeros(len(rows), bool)
 
-    return jax.lax.while_loop(lambda state: state[1].any(), with_some, (others, chosen))[0]
+    return in_rounds(once, others, min(_SOME_QUERIES, chunk_size(floats_each)), chosen)
 
 
 def best_rows(

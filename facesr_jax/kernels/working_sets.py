@@ -18,9 +18,10 @@ from facesr_jax.kernels.selection import group_winners
 _GROUPS = 32
 # Signals are pooled in so many pieces, because each round's last piece is partly empty.
 _PIECES = 32
+_POOL_OF_AN_EXPORT = 1024
 _LEAST_SIGNALS = 376
-# With fewer in its Gram matrices, a step is over before the next can be launched.
-_LEAST_ACCELERATOR_FLOATS = 2**22
+# With fewer in its Gram matrices or correlations, a step is over before the next can be launched.
+_LEAST_ACCELERATOR_FLOATS = 2**24
 _MOST_ATOMS_FOR_GRAM = 2048
 
 
@@ -28,13 +29,14 @@ def map_signals(solve: Callable[[Any], Any], signals: Any, size: int, width: int
     """Return `solve(signals)`, for working sets of `size` atoms that are each `width` long."""
     # Where the count is not known, a few signals would pay for the whole pool.
     is_known = not jax.export.is_symbolic_dim(jax.tree.leaves(signals)[0].shape[0])
-    pool = _PIECES * (_most_signals(size, width) if is_known else _PIECES)
+    pool = _PIECES * _most_signals(size, width) if is_known else _POOL_OF_AN_EXPORT
     return map_chunks(solve, signals, pool)
 
 
-def signals_at_once(count: int, size: int, width: int) -> int:
+def signals_at_once(count: int, size: int, width: int, atoms: int) -> int:
     """Return how many of `count` signals to take through a round together."""
-    least = _LEAST_SIGNALS if is_for_cpu() else _LEAST_ACCELERATOR_FLOATS // size**2
+    each = max(size**2, atoms // 4)
+    least = _LEAST_SIGNALS if is_for_cpu() else _LEAST_ACCELERATOR_FLOATS // each
     return min(max(-(-count // _PIECES), least), _most_signals(size, width))
 
 
@@ -61,11 +63,19 @@ def gram_blocks(gram: Array, atoms: Int[Array, "k signals"]) -> Float[Array, "k 
     return take(stored(take)(gram.ravel(), atoms[first] * len(gram) + atoms[second]), places)
 
 
+def compact(make: Callable[[], Array]) -> Array:
+    """Return an array of numbers up to 1, stored once, and for an accelerator in half the bytes."""
+    made = stored(make)()
+    return made if is_for_cpu() or made.dtype != jnp.float32 else made.astype(jnp.float16)
+
+
 def small_products(
-    matrices: Float[Array, "k k signals"], vectors: Float[Array, "k signals"]
+    matrices: Float[Array, "k k signals"],
+    vectors: Float[Array, "k signals"],
+    key: Callable[[Array], Array] = jnp.asarray,
 ) -> Float[Array, "k signals"]:
-    """Return each signal's symmetric matrix times its vector."""
-    return add_up(matrices[k] * vectors[k] for k in range(len(vectors)))
+    """Return each signal's vector times its matrix, whose entries pass through `key` as read."""
+    return add_up(key(matrices[k]) * vectors[k] for k in range(len(vectors)))
 
 
 def violating_atoms(

@@ -30,13 +30,12 @@ def fista(
     """
 
     def step(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        x, ahead, age = state
+        x, previous, age = state
+        ahead = x + (age - 1) / (age + 2) * (x - previous)
         new = descend(ahead)
-        momentum = age / (age + 3)
         if restart:
-            downhill = jnp.sum((ahead - new) * (new - x), axis=0) <= 0
-            momentum, age = momentum * downhill, age * downhill
-        return new, new + momentum * (new - x), age + 1
+            age *= jnp.sum((ahead - new) * (new - x), axis=0) <= 0
+        return new, x, age + 1
 
     age = jnp.zeros_like(start[0] if restart else start[0, 0])
     return repeat(step, (start, start, age), steps)[0]

@@ -1,5 +1,6 @@
 """The Lasso over dictionaries of any size, by FISTA on a small working set of atoms."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -11,6 +12,9 @@ from facesr_jax.kernels import einsum
 from facesr_jax.solvers.implicit import on_active_set
 from facesr_jax.solvers.proximal import fista, soft_threshold
 from facesr_jax.solvers.unbounded import Signal, block_size
+
+_LEAST_NARROWED = 24
+_NARROW_ROUNDS = 4
 
 
 class SparseCodes(NamedTuple):
@@ -60,8 +64,9 @@ def lasso(
     `working_set` (32) and `rounds` (8) are a budget: setting either gives compact codes much
     sooner, which may fall short, as `violation` tells. Each round keeps the atoms in use, fills
     the set with those that break the optimality conditions most, and runs `steps` (40) of FISTA.
-    With `parts`, the dictionary is cut into that many (at most `rounds`), and each round looks
-    through the next one only. For a large one, the same products then buy more rounds.
+    With a small dictionary and a budget of at least 24 and 8, four rounds on a narrower set come
+    first. With `parts`, the dictionary is cut into that many (at most `rounds`), and each round
+    looks through the next one only. For a large one, the same products then buy more rounds.
     """
     has_budget = (working_set, rounds) != (None, None)
     size = min(32 if working_set is None else working_set, len(dictionary))
@@ -110,6 +115,41 @@ class _Problem(NamedTuple):
     def solve(
         self, size: int, rounds: int, steps: int, tolerance: float, parts: int
     ) -> SparseCodes:
+        count, width = self.signals.shape
+        at_once = partial(kernels.signals_at_once, count, width=width, atoms=len(self.dictionary))
+        run = partial(self._improved, steps=steps, tolerance=tolerance, parts=parts)
+        zeros = jnp.zeros((count, size), self.signals.dtype)
+        atoms, values, is_due = zeros.astype(jnp.int32), zeros, None
+        # A round on few atoms costs mostly the square of the set, and most signals need less.
+        if self.whole_gram is not None and size >= _LEAST_NARROWED and rounds >= 2 * _NARROW_ROUNDS:
+            narrow = 2 * size // 3
+            start = atoms[:, :narrow], values[:, :narrow], None
+            *codes, is_due = run(*start, _NARROW_ROUNDS, at_once(narrow))
+            atoms, values = (jnp.pad(x, ((0, 0), (0, size - narrow))) for x in codes)
+        piece = at_once(size) if is_due is None else -(-at_once(size) // 3)
+        atoms, values, _ = run(atoms, values, is_due, rounds, piece)
+
+        def violation(rows: Array) -> Array:
+            return self._some(rows)._renew(atoms[rows].T, values[rows].T, 0, 1)[1]
+
+        # Outside the loop, the last check is compiled only for callers who read it.
+        worst = kernels.map_chunks(violation, jnp.arange(count), at_once(size))
+        return SparseCodes(atoms, values, worst)
+
+    def _improved(
+        self,
+        atoms: Int[Array, "signals k"],
+        values: Float[Array, "signals k"],
+        is_due: Bool[Array, " signals"] | None,
+        rounds: int,
+        at_once: int,
+        *,
+        steps: int,
+        tolerance: float,
+        parts: int,
+    ) -> tuple[Array, Array, Array]:
+        """Return the atoms and values after some rounds, and which are not known to be solved."""
+
         def improve(number: Array, rows: Array, kept: tuple[_State, Array]) -> tuple[Any, Array]:
             some, state, passed = self._some(rows), _turned(kept[0]), kept[1]
 
@@ -126,17 +166,10 @@ class _Problem(NamedTuple):
             state, passed = jax.lax.cond(number < rounds, checked, lambda x: (x, passed), state)
             return (_turned(state), passed), (passed < parts) & (number < rounds)
 
-        count, width = self.signals.shape
-        zeros = jnp.zeros((count, size), self.signals.dtype)
-        start = _State(zeros.astype(jnp.int32), zeros, zeros, zeros.astype(bool))
-        at_once = kernels.signals_at_once(count, size, width)
-        end = kernels.in_rounds(improve, (start, jnp.zeros(count, jnp.int32)), at_once)[0]
-
-        def violation(rows: Array) -> Array:
-            return self._some(rows)._renew(end.atoms[rows].T, end.values[rows].T, 0, 1)[1]
-
-        # Outside the loop, the last check is compiled only for callers who read it.
-        return SparseCodes(*end[:2], kernels.map_chunks(violation, jnp.arange(count), at_once))
+        start = _State(atoms, values, jnp.zeros_like(values), jnp.zeros_like(values, bool))
+        passed = jnp.zeros(len(atoms), jnp.int32)
+        end, passed = kernels.in_rounds(improve, (start, passed), at_once, is_due)
+        return end.atoms, end.values, passed < parts
 
     def with_gradient(self, codes: SparseCodes) -> SparseCodes:
         """Return the same codes, with the gradient of the solution on their atoms."""
@@ -225,10 +258,12 @@ def _descend(
     """Run FISTA on the free coefficients."""
     multiply, (_, start, slope, free) = kernels.small_products, state
     # Row sums bound the matrix from above, and give each coefficient its own safe step.
-    rate = free / (multiply(jnp.abs(gram), free) + 1e-20)
-    target = slope + multiply(gram, start)
+    rate = free / (multiply(gram, free, key=jnp.abs) + 1e-20)
+    # The slope is exact, so the next round mends whatever a compact matrix gets wrong.
+    scaled = kernels.compact(lambda: jnp.where(free[:, None], gram * rate, 0))
+    target, amount = rate * slope + multiply(scaled, start), rate * sparsity
     return fista(
-        lambda x: soft_threshold(x + rate * (target - multiply(gram, x)), rate * sparsity),
+        lambda x: soft_threshold(x + target - multiply(scaled, x), amount),
         start,
         steps=steps,
         restart=False,

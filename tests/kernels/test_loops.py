@@ -27,3 +27,13 @@ def test_one_slow_item_does_not_keep_the_others_going():
     jax.block_until_ready(in_rounds(step, jnp.zeros(100), 10))
     jax.effects_barrier()
     assert np.bincount(np.array(pieces)).tolist() == [10, 1, 1, 1, 1, 1]
+
+
+@pytest.mark.parametrize("share", [0, 0.3, 1])
+def test_items_that_are_not_chosen_are_left_alone(share, random):
+    chosen = random.random(23) < share
+
+    def step(number, rows, state):
+        return state + 1, jnp.full(len(rows), number < 2)
+
+    assert in_rounds(step, jnp.zeros(23), 4, chosen).tolist() == (3 * chosen).tolist()

@@ -69,6 +69,19 @@ def test_elastic_net_agrees_with_scikit_learn(random, platform):
     np.testing.assert_allclose(made, expected, atol=1e-3)
 
 
+@pytest.mark.parametrize("unit", [1, 1000])
+def test_signals_that_outgrow_the_narrow_set_are_solved_too(unit, random, platform):
+    dictionary, signals = problem(random, 90, width=30, signals=60)
+    signals *= jnp.linspace(0.3, 1.1, 60)[:, None]
+    oracle = ElasticNet(0.2 / 30, l1_ratio=0.75, fit_intercept=False, tol=1e-9, max_iter=10**5)
+    expected = oracle.fit(np.asarray(dictionary.T, float), np.asarray(signals.T, float)).coef_
+    used = (expected != 0).sum(axis=1)
+    assert used.min() < 10 < 17 < used.max() < 24
+    options = {"ridge": 0.05 * unit**2, "working_set": 24, "rounds": 10, "tolerance": 1e-4}
+    made = lasso(unit * dictionary, signals, 0.15 * unit, **options).dense(90)
+    np.testing.assert_allclose(unit * made, expected, atol=1e-4)
+
+
 def test_a_working_set_that_is_too_small_is_reported(random):
     assert lasso(*problem(random, 60), 0.01, working_set=2).violation.min() > 1
 
