@@ -37,6 +37,7 @@ STAGE = fs.LearnedPrior(
     learning_rate=0.016,
     mirror=False,
     projects=False,
+    crispness=0.1,
 )
 SIDE = 112
 LONDON_TEST_PEOPLE = 20

@@ -1,5 +1,7 @@
 """A small residual network that works on the input's pixel grid, in plain JAX."""
 
+from typing import Literal
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,9 +12,6 @@ from facesr_jax.ops.colour import from_luma_and_chroma, to_luma_and_chroma
 from facesr_jax.ops.resizing import resize, resize_matrix
 
 Weights = dict[str, Array]
-
-MATRICES = ("entry", "expand", "mix", "down", "coarse_expand", "coarse_mix", "up")
-"""The hidden layers' weights, each stored as [..., inputs, outputs]."""
 
 _PLACES = (16, 14)
 
@@ -52,6 +51,13 @@ def initial_weights(
         weights |= gated("coarse_", coarse_blocks, wide)
         weights |= {"down": random(1.0, 4 * channels, wide), "up": random(0.3, wide, 4 * channels)}
     return weights
+
+
+def role(name: str) -> Literal["hidden", "last", "other"]:
+    """Return whether a weight is a matrix [..., inputs, outputs], and if so of which layers."""
+    if name == "places" or name.endswith("bias"):
+        return "other"
+    return "last" if name in ("exit", "error", "error_exit") else "hidden"
 
 
 def plane_count(weights: Weights) -> int:

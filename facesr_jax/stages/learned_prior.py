@@ -14,6 +14,7 @@ from facesr_jax.ops.colour import luma_of_planes
 from facesr_jax.ops.operators import Operator
 from facesr_jax.settings import fixed, pytree, static
 from facesr_jax.solvers.descent import DivergenceError
+from facesr_jax.solvers.soap import scale_by_soap
 from facesr_jax.stages.arrays import Arrays
 from facesr_jax.stages.base import Diagnostics, High, Low, Stage
 from facesr_jax.stages.training import Training
@@ -29,10 +30,14 @@ _COARSE_SHARE = 0.4
 _LEAST_STEPS = 20
 _WARM_UP = 0.02
 _WEIGHT_DECAY = 0.06
+# SOAP's rates, in units of the learning rate.
+_HIDDEN_GAIN = 5.0
+_LAST_GAIN = 1.6
 # Errors beyond this count linearly, so that a few stray hairs do not steer the training.
 _SOFTNESS = 10 / 255
 # A face whose error is much less than this counts no more than one with this error.
 _SLIGHT_ERROR = 2.5 / 255
+_CONTRAST_BLOCK = 8
 
 
 @pytree
@@ -48,7 +53,7 @@ class LearnedPrior(Stage):
         blocks: Residual blocks.
         effort: Training time, in units of the default; more gives a better model.
         batch: Faces in each training step. It is split over the devices that divide it.
-        learning_rate: The peak rate of Muon, which trains the hidden layers.
+        learning_rate: The peak rate of training.
         mirror: Whether to average with the result for the flipped input, at twice the cost.
         projects: Whether P is applied. Real pairs that the operator does not explain turn this
             and `mirror` off.
@@ -56,6 +61,8 @@ class LearnedPrior(Stage):
         coarse_blocks: Further blocks at half the resolution, with half as many features again.
         places: Whether it learns what belongs where in the frame.
         pretrained: Whether `fit` begins from the built-in model's weights, if the sizes are its.
+        crispness: Weight in training of having as much fine detail as the truth, even where its
+            place is unsure. It trades a little PSNR for a crisper look.
     """
 
     channels: int = fixed(48, most=512)
@@ -69,6 +76,7 @@ class LearnedPrior(Stage):
     coarse_blocks: int = fixed(0, least=0, most=64)
     places: bool = fixed(True)
     pretrained: bool = fixed(False)
+    crispness: float = fixed(0.0, least=0, most=1)
 
     takes_colour = True
     tuning_rate = 0.03
@@ -150,8 +158,11 @@ class LearnedPrior(Stage):
         # The likelihood of Laplace noise, which is best where exp(log_error) is its mean.
         surprise = jnp.mean(error * jnp.exp(-log_error) + log_error)
         power = 2 * _SOFTNESS * (jnp.sqrt((image - truth) ** 2 + _SOFTNESS**2) - _SOFTNESS)
+        power = power.reshape(len(power), -1).mean(1)
+        if self.crispness:
+            power += self.crispness * ((_contrasts(image) - _contrasts(truth)) ** 2).mean((1, 2))
         # As in PSNR, the logarithm keeps the worst inputs from outweighing the rest.
-        return jnp.log(power.reshape(len(power), -1).mean(1) + _SLIGHT_ERROR**2).mean() + surprise
+        return jnp.log(power + _SLIGHT_ERROR**2).mean() + surprise
 
     def _one_view(
         self, weights: Arrays, degradation: Operator, low: Low, estimate: High
@@ -166,23 +177,34 @@ class LearnedPrior(Stage):
         return degradation.project(image, low) if self.projects else image
 
     def optimiser(self, steps: int, *, is_warm: bool = False) -> optax.GradientTransformation:
-        """Return Muon for the hidden layers and Adam for the rest, at a rate that falls to 0."""
+        """Return SOAP for the matrices and Adam for the rest, at a rate that falls to 0."""
         # The usual rate would undo weights that are trained already.
         peak, warm_up = (0.4, _WARM_UP * steps + 200) if is_warm else (1, _WARM_UP * steps + 10)
 
         def schedule(step: Array) -> Array:
             return peak * jnp.minimum((step + 1) / warm_up, 1) * (1 - step / steps)
 
-        axes = optax.contrib.MuonDimensionNumbers(reduction_axis=-2, output_axis=-1)
-        matrices = optax.chain(
-            optax.contrib.scale_by_muon(
-                beta=0.9, weight_dimension_numbers=partial(jax.tree.map, lambda _: axes)
-            ),
-            optax.add_decayed_weights(_WEIGHT_DECAY),
-            optax.scale(-self.learning_rate),
-        )
-        both = optax.partition(
-            {True: matrices, False: optax.adam(0.4 * self.learning_rate, b2=0.99)},
-            lambda weights: {name: name in restorer.MATRICES for name in weights},
-        )
+        def matrices(gain: float, decay: float) -> optax.GradientTransformation:
+            return optax.chain(
+                scale_by_soap(),
+                optax.scale(gain),
+                optax.add_decayed_weights(decay),
+                optax.scale(-self.learning_rate),
+            )
+
+        rules = {
+            "hidden": matrices(_HIDDEN_GAIN, _WEIGHT_DECAY),
+            "last": matrices(_LAST_GAIN, 0),
+            "other": optax.adam(0.4 * self.learning_rate, b2=0.99),
+        }
+        both = optax.partition(rules, lambda weights: {n: restorer.role(n) for n in weights})
         return optax.chain(both, optax.scale_by_schedule(schedule))
+
+
+def _contrasts(images: High) -> Array:
+    """Return the root-mean-square step in luma between neighbours, in each block of pixels."""
+    luma, side = luma_of_planes(images) if images.ndim == 4 else images, _CONTRAST_BLOCK
+    steps = jnp.diff(luma, axis=1)[:, :, 1:] ** 2 + jnp.diff(luma, axis=2)[:, 1:] ** 2
+    steps = jnp.pad(steps, [(0, 0), *((0, -size % side) for size in steps.shape[1:])])
+    blocks = steps.reshape(len(steps), -1, side, steps.shape[2] // side, side)
+    return jnp.sqrt(blocks.mean(axis=(2, 4)) / 2 + (0.5 / 255) ** 2)
