@@ -17,7 +17,7 @@ _STEPS_WRITTEN_OUT = 10
 
 def repeat(step: Callable[[T], T], state: T, times: int) -> T:
     """Return the state after so many short steps."""
-    unroll = 1 if is_for_cpu() or not isinstance(times, int) else _STEPS_WRITTEN_OUT
+    unroll = 1 if is_for_cpu() else _STEPS_WRITTEN_OUT
     return jax.lax.fori_loop(0, times, lambda _, x: step(x), state, unroll=unroll)
 
 

@@ -60,6 +60,7 @@ def best_rows(
     blocks = -(-len(table) // _BLOCK)
     tiles = -(-blocks // chunk_size(_BLOCK * max(len(queries), 4 * table.shape[1])))
     width = -(-blocks // (8 * tiles)) * 8  # whole vectors
+    tiles = -(-blocks // width)
     places = jnp.arange(width * _BLOCK, dtype=jnp.int32).reshape(width, _BLOCK)
     extended = jnp.hstack([queries, -jnp.ones_like(queries[:, :1])])
 
