@@ -238,7 +238,7 @@ class Bank:
                 return jax.tree.map(lambda x: x.reshape(len(nodes), batch, *x.shape[1:]), results)
 
             each = jnp.arange(len(patches)), corner + tiling.nodes, tiling.slots, patches
-            return kernels.map_pieces(lambda x: at_nodes(*x), each, batch * k * width // 2 + 1)
+            return kernels.map_pieces(lambda x: at_nodes(*x), each, batch * k * width)
 
         results = jax.lax.map(in_tile, (tiling.corners, tiling.split(queries)))
         return jax.tree.map(tiling.join, results)

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from facesr_jax.kernels import einsum, solve_positive, weighted_sum
+from facesr_jax.kernels import einsum, solve_positive, stored, weighted_sum
 from facesr_jax.ops.exemplars import HIDDEN_PENALTY, Bank, Matches
 from facesr_jax.ops.operators import Operator
 from facesr_jax.ops.patches import assemble
@@ -60,12 +60,13 @@ class LocalRegression(PatchSearch):
     def _weights(self, offsets: Float[Array, "n k d"], barred: Array) -> tuple[Array, Array]:
         """Return the regression weights, and shares that fall with distance."""
         distance = einsum("nkd,nkd->nk", offsets, offsets) + 1e-4
-        usual = distance.mean(axis=1, keepdims=True)
+        usual, width = distance.mean(axis=1, keepdims=True), offsets.shape[2]
         slack = usual / (self.locality * distance**2 * (1 + HIDDEN_PENALTY * barred))
         # Woodbury's identity turns the k x k system into a smaller d x d one.
-        system = einsum("nki,nkj->nij", slack[..., None] * offsets, offsets)
-        pull = einsum("nk,nkd->nd", slack, offsets)
-        shift = solve_positive(system + jnp.eye(offsets.shape[2]), pull[:, None])[:, 0]
+        # With the sum on its last axis, the product is shared between a CPU's cores.
+        weighted = stored(lambda: jnp.hstack([(slack[..., None] * offsets).mT, slack[:, None]]))()
+        system, pull = jnp.split(einsum("nik,nkj->nij", weighted, offsets), [width], axis=1)
+        shift = solve_positive(system + jnp.eye(width), pull)[:, 0]
         weights = slack * (1 - einsum("nkd,nd->nk", offsets, shift))
         return weights / weights.sum(axis=1, keepdims=True), slack / slack.sum(
             axis=1, keepdims=True
