@@ -35,7 +35,7 @@ def map_signals(solve: Callable[[Any], Any], signals: Any, size: int, width: int
 
 def signals_at_once(count: int, size: int, width: int, atoms: int) -> int:
     """Return how many of `count` signals to take through a round together."""
-    each = max(size**2, atoms // 4)
+    each = max(size**2, atoms // 6)
     least = _LEAST_SIGNALS if is_for_cpu() else _LEAST_ACCELERATOR_FLOATS // each
     return min(max(-(-count // _PIECES), least), _most_signals(size, width))
 
@@ -63,10 +63,9 @@ def gram_blocks(gram: Array, atoms: Int[Array, "k signals"]) -> Float[Array, "k 
     return take(stored(take)(gram.ravel(), atoms[first] * len(gram) + atoms[second]), places)
 
 
-def compact(make: Callable[[], Array]) -> Array:
-    """Return an array of numbers up to 1, stored once, and for an accelerator in half the bytes."""
-    made = stored(make)()
-    return made if is_for_cpu() or made.dtype != jnp.float32 else made.astype(jnp.float16)
+def compact(x: Array) -> Array:
+    """Return numbers up to 1 that are read many times: for an accelerator, in half the bytes."""
+    return x if is_for_cpu() or x.dtype != jnp.float32 else x.astype(jnp.float16)
 
 
 def small_products(

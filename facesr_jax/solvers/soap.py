@@ -101,6 +101,6 @@ def scale_by_soap() -> optax.GradientTransformation:
             lambda moments: moments,
             [x for _, x in steps],
         )
-        return structure.unflatten(change for change, _ in steps), (count, moments)
+        return jax.tree.unflatten(structure, [change for change, _ in steps]), (count, moments)
 
     return optax.GradientTransformation(start, update)

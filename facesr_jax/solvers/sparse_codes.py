@@ -154,8 +154,7 @@ class _Problem(NamedTuple):
             some, state, passed = self._some(rows), _turned(kept[0]), kept[1]
 
             def descended(state: _State) -> _State:
-                gram = some._gram(state.atoms)
-                return state._replace(values=_descend(gram, state, self.sparsity, steps))
+                return state._replace(values=some._descend(state, steps))
 
             def checked(state: _State) -> tuple[_State, Array]:
                 state, violation = some._renew(state.atoms, state.values, number % parts, parts)
@@ -215,6 +214,24 @@ class _Problem(NamedTuple):
         gram += self.ridge * jnp.eye(atoms.shape[1], dtype=gram.dtype)
         return gram, einsum("skd,sd->sk", weighted, self.signals)
 
+    def _descend(self, state: _State, steps: int) -> Array:
+        """Run FISTA on the free coefficients."""
+        multiply, (atoms, start, slope, free) = kernels.small_products, state
+        gram = self._gram(atoms)
+        # Row sums bound the matrix from above, and give each coefficient its own safe step.
+        rate = free / (multiply(gram, free, key=jnp.abs) + 1e-20)
+        scaled = kernels.stored(lambda: jnp.where(free[:, None], gram * rate, 0))()
+        # The slope is exact, so the next round mends what a compact matrix gets wrong. A large
+        # dictionary has atoms too much alike for one to tell them apart.
+        scaled = scaled if self.whole_gram is None else kernels.compact(scaled)
+        target, amount = rate * slope + multiply(scaled, start), rate * self.sparsity
+        return fista(
+            lambda x: soft_threshold(x + target - multiply(scaled, x), amount),
+            start,
+            steps=steps,
+            restart=False,
+        )
+
     def _gram(self, atoms: Array) -> Float[Array, "k k signals"]:
         if self.whole_gram is not None:
             return kernels.gram_blocks(self.whole_gram, atoms)
@@ -250,21 +267,3 @@ def _rows(table: Array, indices: ArrayLike) -> Array:
 
 def _turned(state: _State) -> _State:
     return _State(*(x.T for x in state))
-
-
-def _descend(
-    gram: Float[Array, "k k signals"], state: _State, sparsity: Array, steps: int
-) -> Array:
-    """Run FISTA on the free coefficients."""
-    multiply, (_, start, slope, free) = kernels.small_products, state
-    # Row sums bound the matrix from above, and give each coefficient its own safe step.
-    rate = free / (multiply(gram, free, key=jnp.abs) + 1e-20)
-    # The slope is exact, so the next round mends whatever a compact matrix gets wrong.
-    scaled = kernels.compact(lambda: jnp.where(free[:, None], gram * rate, 0))
-    target, amount = rate * slope + multiply(scaled, start), rate * sparsity
-    return fista(
-        lambda x: soft_threshold(x + target - multiply(scaled, x), amount),
-        start,
-        steps=steps,
-        restart=False,
-    )
