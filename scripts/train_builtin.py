@@ -37,7 +37,6 @@ STAGE = fs.LearnedPrior(
     learning_rate=0.016,
     mirror=False,
     projects=False,
-    crispness=0.1,
 )
 SIDE = 112
 LONDON_TEST_PEOPLE = 20

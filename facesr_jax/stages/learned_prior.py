@@ -37,7 +37,6 @@ _LAST_GAIN = 1.6
 _SOFTNESS = 10 / 255
 # A face whose error is much less than this counts no more than one with this error.
 _SLIGHT_ERROR = 2.5 / 255
-_CONTRAST_BLOCK = 8
 
 
 @pytree
@@ -61,8 +60,6 @@ class LearnedPrior(Stage):
         coarse_blocks: Further blocks at half the resolution, with half as many features again.
         places: Whether it learns what belongs where in the frame.
         pretrained: Whether `fit` begins from the built-in model's weights, if the sizes are its.
-        crispness: Weight in training of having as much fine detail as the truth, even where its
-            place is unsure. It trades a little PSNR for a crisper look.
     """
 
     channels: int = fixed(48, most=512)
@@ -76,7 +73,6 @@ class LearnedPrior(Stage):
     coarse_blocks: int = fixed(0, least=0, most=64)
     places: bool = fixed(True)
     pretrained: bool = fixed(False)
-    crispness: float = fixed(0.0, least=0, most=1)
 
     takes_colour = True
     tuning_rate = 0.03
@@ -158,11 +154,8 @@ class LearnedPrior(Stage):
         # The likelihood of Laplace noise, which is best where exp(log_error) is its mean.
         surprise = jnp.mean(error * jnp.exp(-log_error) + log_error)
         power = 2 * _SOFTNESS * (jnp.sqrt((image - truth) ** 2 + _SOFTNESS**2) - _SOFTNESS)
-        power = power.reshape(len(power), -1).mean(1)
-        if self.crispness:
-            power += self.crispness * ((_contrasts(image) - _contrasts(truth)) ** 2).mean((1, 2))
         # As in PSNR, the logarithm keeps the worst inputs from outweighing the rest.
-        return jnp.log(power + _SLIGHT_ERROR**2).mean() + surprise
+        return jnp.log(power.reshape(len(power), -1).mean(1) + _SLIGHT_ERROR**2).mean() + surprise
 
     def _one_view(
         self, weights: Arrays, degradation: Operator, low: Low, estimate: High
@@ -199,12 +192,3 @@ class LearnedPrior(Stage):
         }
         both = optax.partition(rules, lambda weights: {n: restorer.role(n) for n in weights})
         return optax.chain(both, optax.scale_by_schedule(schedule))
-
-
-def _contrasts(images: High) -> Array:
-    """Return the root-mean-square step in luma between neighbours, in each block of pixels."""
-    luma, side = luma_of_planes(images) if images.ndim == 4 else images, _CONTRAST_BLOCK
-    steps = jnp.diff(luma, axis=1)[:, :, 1:] ** 2 + jnp.diff(luma, axis=2)[:, 1:] ** 2
-    steps = jnp.pad(steps, [(0, 0), *((0, -size % side) for size in steps.shape[1:])])
-    blocks = steps.reshape(len(steps), -1, side, steps.shape[2] // side, side)
-    return jnp.sqrt(blocks.mean(axis=(2, 4)) / 2 + (0.5 / 255) ** 2)

@@ -54,6 +54,13 @@ def test_the_whole_picture_gains_in_every_colour_and_the_face_most_with_its_clos
     assert np.abs(change[:, [columns.min(), columns.max()]]).max() < 1 / 255
 
 
+def test_the_network_draws_no_checkerboard_where_it_is_unsure_of_texture():
+    blurry = shrunk(ASTRONAUT.filter(ImageFilter.GaussianBlur(3)))
+    grey = restored(blurry).picture.grey
+    finest = np.diff(np.diff(grey, 2, axis=0), 2, axis=1) / 16
+    assert finest.std() < 0.25 / 255
+
+
 def test_strength_scales_the_change():
     plain = picture(shrunk()).resized((192, 192)).pixels
     half, whole = (restored(shrunk(), scale=3, strength=x).picture.pixels for x in (0.5, 1))

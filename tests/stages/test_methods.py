@@ -1,7 +1,6 @@
 """Each stage against its own definition."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import ndimage
@@ -10,7 +9,6 @@ from scipy.optimize import nnls
 import facesr_jax as fs
 from facesr_jax import ops
 from facesr_jax.metrics import psnr
-from facesr_jax.networks import restorer
 from tests.support import BICUBIC, KEY, faces, model, probes
 
 
@@ -111,23 +109,6 @@ def test_the_network_can_follow_another_stage():
     fitted = fs.fit(KEY, stages, images, labels=labels, degradation=BICUBIC)
     first, last = fs.explain(fitted, low).images[1:]
     assert psnr(last, truth).mean() > psnr(first, truth).mean() + 0.1
-
-
-def test_of_two_equally_wrong_results_crispness_prefers_the_one_with_the_truths_contrast(random):
-    detail, other = random.normal(0, 0.05, (2, 1, 92, 84)).astype(np.float32)
-    flat, textured = 0 * detail, 0.5 * detail + 0.75**0.5 * other
-    weights = restorer.initial_weights(KEY, scale=4, channels=4, blocks=1, planes=1)
-
-    def preference(crispness):
-        stage = fs.LearnedPrior(projects=False, crispness=crispness)
-        first, second = (
-            stage.loss(weights, BICUBIC, None, jnp.asarray(0.5 + x), 0.5 + detail)
-            for x in (flat, textured)
-        )
-        return first - second
-
-    assert abs(preference(0)) < 0.1
-    assert preference(0.5) > preference(0) + 0.5
 
 
 @fs.pytree
