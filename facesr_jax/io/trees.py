@@ -129,7 +129,8 @@ def _encode_array(value: Any, name: str, entries: dict[str, np.ndarray]) -> dict
     if array.dtype.name in _NARROW_FLOATS:
         entries[name] = array.view(f"uint{8 * array.itemsize}")
         return {"array": name, "as": array.dtype.name}
-    if array.dtype.isbuiltin != 1 or array.dtype.kind not in "biufc":
+    # An unpickled dtype is a copy, which does not count as built in.
+    if np.dtype(array.dtype.type).isbuiltin != 1 or array.dtype.kind not in "biufc":
         raise ValueError(f"{name} holds {array.dtype}, which a model file cannot; convert it")
     return {"array": name}
 

@@ -1,4 +1,5 @@
 import json
+import pickle
 
 import chex
 import jax
@@ -147,3 +148,9 @@ def test_files_load_and_give_the_same_pictures_in_double_precision(tmp_path):
         made = fs.hallucinate(fs.load(tmp_path / "m"), low)
     assert made.dtype == np.float64
     np.testing.assert_allclose(made, expected, atol=1e-3)
+
+
+def test_arrays_that_came_from_another_process_can_be_saved(tmp_path):
+    leaves, structure = jax.tree.flatten(jax.device_get(model("learned")))
+    fs.save(structure.unflatten(pickle.loads(pickle.dumps(leaves))), tmp_path / "m.npz")
+    chex.assert_trees_all_equal(fs.load(tmp_path / "m.npz").arrays, model("learned").arrays)

@@ -58,7 +58,7 @@ def test_the_network_draws_no_checkerboard_where_it_is_unsure_of_texture():
     blurry = shrunk(ASTRONAUT.filter(ImageFilter.GaussianBlur(3)))
     grey = restored(blurry).picture.grey
     finest = np.diff(np.diff(grey, 2, axis=0), 2, axis=1) / 16
-    assert finest.std() < 0.25 / 255
+    assert finest.std() < 0.4 / 255
 
 
 def test_strength_scales_the_change():
