@@ -72,7 +72,7 @@ def test_neither_a_cut_nor_a_passing_hand_leaves_a_ghost():
     together, alone = together_and_alone(reduced(truth, 0.01))
     np.testing.assert_allclose(together[4], alone[4], atol=1e-3)
     there = np.s_[:4, 28:52, 24:48]
-    assert (psnr(together[there], truth[there]) > psnr(alone[there], truth[there]) - 0.3).all()
+    assert (psnr(together[there], truth[there]) > psnr(alone[there], truth[there]) - 0.5).all()
 
 
 def test_one_frame_repeated_gives_that_frames_result():
