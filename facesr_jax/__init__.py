@@ -2,7 +2,6 @@
 
 from facesr_jax import io, metrics, ops, photo, solvers
 from facesr_jax.evaluation import Evaluation, evaluate
-from facesr_jax.frames import hallucinate_frames
 from facesr_jax.io.configs import Config, load_config
 from facesr_jax.io.identity import identity_network
 from facesr_jax.io.models import builtin_model, load, save
@@ -17,27 +16,19 @@ from facesr_jax.ops.operators import (
     Operator,
     RandomDamage,
 )
+from facesr_jax.people import calibrate, enroll, recognize, remove, vote_map
 from facesr_jax.pipeline import (
     Explanation,
+    Pipeline,
     explain,
     export,
     hallucinate,
     hallucinate_colour,
+    hallucinate_crops,
+    hallucinate_frames,
     prepare,
 )
-from facesr_jax.recognition import (
-    Embedder,
-    Embedding,
-    Matcher,
-    PatchVoting,
-    Recognition,
-    WholeFace,
-    calibrate,
-    enroll,
-    recognize,
-    remove,
-    vote_map,
-)
+from facesr_jax.recognition import Embedder, Embedding, Matcher, PatchVoting, Recognition, WholeFace
 from facesr_jax.settings import fixed, pytree, static, traced
 from facesr_jax.stages import (
     BackProjection,
@@ -52,9 +43,7 @@ from facesr_jax.stages import (
     Training,
     Voter,
 )
-from facesr_jax.tiles import hallucinate_crops
-from facesr_jax.training import fit, tune
-from facesr_jax.training.identity import empty_roster, identity_loss
+from facesr_jax.training import Photographs, empty_roster, fit, fit_restorer, identity_loss, tune
 
 __all__ = [
     "BackProjection",
@@ -77,6 +66,8 @@ __all__ = [
     "Operator",
     "PatchMRF",
     "PatchVoting",
+    "Photographs",
+    "Pipeline",
     "Projection",
     "RandomDamage",
     "Recognition",
@@ -94,6 +85,7 @@ __all__ = [
     "explain",
     "export",
     "fit",
+    "fit_restorer",
     "fixed",
     "hallucinate",
     "hallucinate_colour",

@@ -44,6 +44,15 @@ def check_pixels(array: Pixels, name: str) -> Pixels:
     return array
 
 
+def check_operator(degradation: Any) -> Operator:
+    """Return an operator as it is, refusing anything else."""
+    if not isinstance(degradation, Operator):
+        raise ValueError(
+            f"degradation must be an Operator, such as Degradation(), not {degradation!r}"
+        )
+    return degradation
+
+
 def as_inputs(
     low: ArrayLike, operator: Operator, shape: tuple[int, int] | None, colour: bool | None
 ) -> tuple[Array, bool]:

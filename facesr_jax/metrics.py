@@ -10,6 +10,8 @@ from jaxtyping import Array, Float
 
 from facesr_jax.ops.linear import separable
 
+__all__ = ["psnr", "quantise", "rmse", "ssim"]
+
 Images = Float[Array, "*batch H W"] | Float[Array, "*batch H W 3"]
 Scores = Float[Array, "*batch"]
 

@@ -14,6 +14,7 @@ from typing import Any, Literal, TypeVar, dataclass_transform, get_args, get_ori
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 
 T = TypeVar("T")
 Address = tuple[int, tuple[str, ...]]
@@ -64,17 +65,6 @@ def pytree(cls: type[T]) -> type[T]:
     jax.tree_util.register_pytree_with_keys(made, flatten, unflatten)
     made._declared_as_pytree = made
     return made
-
-
-@pytree
-class Function:
-    """A plain function where a part is expected. It compiles into the program."""
-
-    call: Any = fixed(None)
-
-    def __call__(self, *arguments: Any) -> Any:
-        """Return what the function does."""
-        return self.call(*arguments)
 
 
 def is_part(value: Any) -> bool:
@@ -192,7 +182,7 @@ def _checked(owner: Any, name: str) -> Any:
     if kind == "part":
         return with_settings(value)
     if kind == "array" and callable(value):
-        return Function(value)
+        return value if isinstance(value, Partial) else Partial(value)
     if kind == "array":
         return None if value is None else _checked_array(label, value, "floats" in field.metadata)
     is_traced = kind == "traced"
@@ -223,6 +213,6 @@ def _checked_array(label: str, value: Any, as_floats: bool) -> jax.Array:
         array = jnp.asarray(value, jnp.result_type(float) if as_floats else None)
     except (TypeError, ValueError):
         raise ValueError(f"{label} must be an array of numbers, not {value!r:.60}") from None
-    if not isinstance(array, jax.core.Tracer) and not np.isfinite(array).all():
+    if not isinstance(array, jax.core.Tracer) and not np.isfinite(np.asarray(array)).all():
         raise ValueError(f"{label} must hold finite numbers")
     return array

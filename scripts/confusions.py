@@ -13,7 +13,6 @@ import typer
 
 import facesr_jax as fs
 from facesr_jax.photo.people import portraits
-from facesr_jax.recognition import roster
 
 CHILDREN = ("0-2", "3-9", "10-19")
 
@@ -28,7 +27,7 @@ def pairs(data: Path, rows: list[dict[str, str]]) -> tuple[np.ndarray, list[dict
             largest = max(faces, key=lambda face: face.box[2])
             frames.append(portraits(model, picture.shown, [largest])[0].sharp)
             found.append(row)
-    vectors = roster.profiles(model, frames).swapaxes(0, 1)
+    vectors = model.recogniser.profiles_of(model, frames).swapaxes(0, 1)
     templates = (vectors + vectors[0]) / 2
     lengths = np.sum(vectors**2, axis=-1)[..., None] + np.sum(templates**2, axis=-1)[:, None]
     return lengths - 2 * vectors @ templates.swapaxes(1, 2), found

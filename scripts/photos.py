@@ -19,7 +19,6 @@ from scipy import ndimage
 import facesr_jax as fs
 from facesr_jax.io.tables import read_eyes
 from facesr_jax.metrics import quantise
-from facesr_jax.networks import restorer
 from facesr_jax.photo.alignment import face_width
 from facesr_jax.recognition.embedding import chips_at, unit_vectors
 
@@ -135,7 +134,10 @@ def speed() -> None:
     tile = np.random.default_rng(0).random((256, 256, 3), np.float32)
     rate = 2 * len(matrix) ** 3 / seconds(lambda: matrix @ matrix)
     each = seconds(lambda: fs.hallucinate_crops(model, [tile])) / 256**2
-    ratio = each * rate / restorer.operations(model.arrays[0])
+    # Each weight is a product and a sum for each pixel. Coarse blocks see a quarter of them.
+    coarse = [x for name, x in model.arrays[0].items() if name.startswith(("coarse", "down", "up"))]
+    weights = sum(x.size for x in model.arrays[0].values()) - 0.75 * sum(x.size for x in coarse)
+    ratio = each * rate / (2 * weights)
     print(
         f"{1e6 * each:.1f} µs a pixel; {ratio:.2f} times its arithmetic at {rate / 1e9:.0f} GFLOP/s"
     )

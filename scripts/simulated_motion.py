@@ -7,15 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import typer
-from camera_damage import through_h264
 from PIL import Image
 from scipy import ndimage
 
 import facesr_jax as fs
-from facesr_jax.frames import REACH, nearness
 from facesr_jax.io.tables import read_eyes
-from facesr_jax.photo.bursts import first_estimate
-from facesr_jax.tiles import sharpened_crops
+from facesr_jax.pipeline.frames import REACH
+from facesr_jax.training.camera import through_h264
 
 # Camera shake in sharp pixels, noise on the 0-255 scale, and whether the frames are compressed.
 CONDITIONS = {"still": (0, 9, False), "shaken": (5, 2.5, False), "compressed": (5, 6, True)}
@@ -92,14 +90,10 @@ def clips(data: Path, people: int) -> dict[str, list[tuple[np.ndarray, np.ndarra
 def main(data: Path, people: int = 8) -> None:
     """Print the mean and the least gain over the middle frame alone, in dB."""
     for name, pairs in clips(data, people).items():
-        lows, truths = [frames[REACH] for frames, _ in pairs], np.array([x for _, x in pairs])
-        starts = [
-            first_estimate(x[REACH], np.delete(x, REACH, 0), 4, nearness(REACH)) for x, _ in pairs
-        ]
-        results = (dict(sharpened_crops(fs.builtin_model(), lows, x)) for x in (None, starts))
-        alone, together = (
-            fs.metrics.psnr(np.array([x[n].image for n in range(people)]), truths) for x in results
-        )
+        builtin, truths = fs.builtin_model(), np.array([truth for _, truth in pairs])
+        single = fs.hallucinate_crops(builtin, [frames[REACH] for frames, _ in pairs])
+        merged = [fs.hallucinate_frames(builtin, frames)[REACH] for frames, _ in pairs]
+        alone, together = (fs.metrics.psnr(np.array(x), truths) for x in (single, merged))
         print(f"| {name} | {np.mean(together - alone):+.2f} | {np.min(together - alone):+.2f} |")
 
 

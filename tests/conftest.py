@@ -1,12 +1,19 @@
+import gc
 import os
 import tempfile
 from importlib.metadata import version
 
-# Set before JAX is imported. The command would otherwise write to the user's cache folder.
+# Set before JAX is imported. All workers and their processes share the first one's folder.
 _cache = tempfile.TemporaryDirectory()
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", _cache.name)
-os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.05"
-os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ.setdefault("FACESR_TEST_MODELS", _cache.name)
+os.environ |= {
+    "JAX_PLATFORMS": "cpu",
+    "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    "JAX_TRACEBACK_IN_LOCATIONS_LIMIT": "0",
+    "OPENBLAS_NUM_THREADS": "1",  # Idle threads spin, and take the other worker's core.
+    "OMP_NUM_THREADS": "1",
+}
 # The tests' arrays are tiny, so nearly all of their time is compilation.
 os.environ["XLA_FLAGS"] = (
     "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
@@ -22,6 +29,11 @@ from hypothesis import settings  # noqa: E402
 
 settings.register_profile("quick", max_examples=8, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+
+
+def pytest_collection_finish():
+    # Tracing makes millions of objects, and few of them are garbage.
+    gc.set_threshold(200_000)
 
 
 def pytest_unconfigure():

@@ -1,5 +1,6 @@
 import doctest
 import re
+import runpy
 
 import pytest
 
@@ -13,6 +14,13 @@ def test_the_gradient_examples_run(tmp_path, monkeypatch):
     )
     assert outcome.attempted > 20
     assert outcome.failed == 0
+
+
+def test_the_reference_is_up_to_date_with_the_docstrings():
+    script = runpy.run_path(str(ROOT / "scripts/reference.py"))
+    assert script["PAGE"].read_text(encoding="utf-8") == script["page"](), (
+        "run scripts/reference.py"
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """The layout that docs/architecture.md describes."""
 
 import ast
+import graphlib
 import re
 
 import pytest
@@ -8,69 +9,67 @@ import pytest
 from tests.support import ROOT
 
 PACKAGE = ROOT / "facesr_jax"
-LAYERS = [
-    *(
-        "__main__",
-        "cli",
-        "__init__",
-        "photo",
-        "jobs",
-        "evaluation",
-        "training",
-        "io",
-        "recognition",
-    ),
-    *(
-        "frames",
-        "tiles",
-        "pipeline",
-        "model",
-        "stages",
-        "networks",
-        "metrics",
-        "checks",
-        "ops",
-        "solvers",
-        "kernels",
-    ),
-    "settings",
-]
+LAYERS = """
+    __main__ cli __init__ photo jobs evaluation training io people model recognition pipeline
+    stages networks metrics checks ops solvers kernels progress settings
+""".split()  # noqa: SIM905
 MODULES = {
-    path.relative_to(PACKAGE).with_suffix(""): path.read_text("utf-8")
+    path.relative_to(PACKAGE).with_suffix("").parts: path.read_text("utf-8")
     for path in PACKAGE.rglob("*.py")
 }
 
 
 def imports(text):
-    """Yield what a module imports from the package as it runs, as the parts below `facesr_jax`."""
-    tree = ast.parse(re.sub(r"if TYPE_CHECKING:\n(    .*\n)+", "", text))
-    for node in ast.walk(tree):
-        if isinstance(node, ast.ImportFrom) and node.module.startswith("facesr_jax"):
-            yield from ([*node.module.split(".")[1:], name.name] for name in node.names)
+    """Yield each of our modules that one imports: at the top, in a function or for types alone."""
+    for node in ast.walk(ast.parse(text)):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            assert not getattr(node, "level", 0), "imports are absolute"
+            start = node.module.split(".") if isinstance(node, ast.ImportFrom) else []
+            for top, *path in (start + name.name.split(".") for name in node.names):
+                readings = (path, [*path, "__init__"], path[:-1], [*path[:-1], "__init__"])
+                if top == "facesr_jax":
+                    yield next(x for x in map(tuple, readings) if x in MODULES)
+
+
+def circle_in(modules):
+    try:
+        graphlib.TopologicalSorter({name: set(imports(x)) for name, x in modules.items()}).prepare()
+    except graphlib.CycleError as error:
+        return set(error.args[1])
+    return None
 
 
 def test_imports_go_down():
     upward = [
-        (str(module), name)
+        (module, other)
         for module, text in MODULES.items()
-        for name in imports(text)
-        if LAYERS.index(name[0]) < LAYERS.index(module.parts[0])
+        for other in imports(text)
+        if LAYERS.index(other[0]) < LAYERS.index(module[0])
     ]
     assert upward == []
+
+
+def test_no_imports_form_a_circle_and_one_for_types_would_be_seen():
+    assert circle_in(MODULES) is None
+    hidden = "if TYPE_CHECKING:\n    from facesr_jax.stages.base import Stage"
+    pair = {("stages", "base"), ("stages", "training")}
+    assert circle_in(MODULES | {("stages", "training"): hidden}) == pair
+
+
+def test_at_most_two_places_ask_which_recogniser_they_hold():
+    question = r"is_roster|(isinstance|issubclass|type)\(.*\b(Roster|PatchGallery)\b"
+    assert len(re.findall(question, "".join(MODULES.values()))) <= 2
 
 
 @pytest.mark.parametrize(
     ("pattern", "highest", "lowest"),
     [
         (r"default_backend|chunk_size", "__main__", "solvers"),
-        (r"\bopen\(|\bprint\(|jax\.config|pathlib", "recognition", "settings"),
+        (r"\bopen\(|\bprint\(|jax\.config|pathlib", "people", "settings"),
         (r"[ (\"]--[a-z]", "__init__", "settings"),
-        (r"\.kind\b", "recognition", "networks"),
+        (r"\.kind\b", "people", "networks"),
     ],
 )
 def test_layers_keep_to_their_own_business(pattern, highest, lowest):
     layers = LAYERS[LAYERS.index(highest) : LAYERS.index(lowest) + 1]
-    found = [
-        str(m) for m, text in MODULES.items() if m.parts[0] in layers and re.search(pattern, text)
-    ]
-    assert found == []
+    assert [x for x, text in MODULES.items() if x[0] in layers and re.search(pattern, text)] == []

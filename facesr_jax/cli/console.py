@@ -11,30 +11,15 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from facesr_jax.stages.base import Progress
+from facesr_jax.progress import Progress
 
-_FLAGS = {
-    name: f"--{name.replace('_', '-')}"
-    for name in (
-        "size",
-        "labels",
-        "scale",
-        "detector",
-        "model",
-        "eyes_file",
-        "force",
-        "resume",
-        "coordinator",
-        "processes",
-        "process_id",
-    )
-}
+_FLAGS = "size|labels|scale|detector|model|eyes_file|force|resume|coordinator|processes|process_id"
 
 
 def with_flags(message: str) -> str:
     """Return one of the library's messages with its arguments named as the command takes them."""
     message = message.replace("in `stages=` or `operators=`", "with --plugin FILE.py")
-    return re.sub(r"`(\w+)=`", lambda found: _FLAGS.get(found[1], found[0]), message)
+    return re.sub(f"`({_FLAGS})=`", lambda found: "--" + found[1].replace("_", "-"), message)
 
 
 def printable(text: str) -> str:

@@ -15,7 +15,7 @@ from facesr_jax.cli.streaming import Run, list_inputs
 from facesr_jax.io.faces import check_size
 from facesr_jax.io.images import write_picture
 from facesr_jax.io.picture import Picture, fit_to, premultiply, unpremultiply
-from facesr_jax.jobs.outputs import plan_outputs, protect
+from facesr_jax.jobs import plan_outputs, protect
 from facesr_jax.ops.operators import Degradation
 from facesr_jax.ops.patches import crop_to_multiple
 from facesr_jax.settings import with_settings

@@ -34,28 +34,18 @@ def demo(
     truth = jnp.asarray(test.images)
     low = quantise(degradation(truth))
     results = {name: baselines(degradation, low)[name] for name in ("bicubic", "backprojection")}
+    options: dict[str, Any] = {"degradation": degradation, "labels": train.labels}
     with progress_bars() as report:
         models = {}
         for done, name in enumerate(("sparse", "mrf")):
             report("Fitting", done, 2)
-            models[name] = fs.fit(
-                key,
-                name,
-                train.images,
-                degradation=degradation,
-                labels=train.labels,
-                progress=report,
-            )
+            models[name] = fs.fit(key, name, train.images, progress=report, **options)
             results[name] = fs.hallucinate(models[name], low)
     results["built-in"] = fs.hallucinate(fs.builtin_model(), low)
     found = fs.recognize(models["mrf"], low)
 
     rows = [
-        [
-            name,
-            f"{psnr(quantise(x), truth).mean():.2f}",
-            f"{ssim(quantise(x), truth).mean():.4f}",
-        ]
+        [name, f"{psnr(quantise(x), truth).mean():.2f}", f"{ssim(quantise(x), truth).mean():.4f}"]
         for name, x in results.items()
     ]
     print_table(["Method", "PSNR (dB)", "SSIM"], rows)

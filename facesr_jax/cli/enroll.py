@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import numpy as np
 from typer import Argument, Option
 
-from facesr_jax import photo, recognition
+from facesr_jax import people, photo
 from facesr_jax.cli import options as o
 from facesr_jax.cli.console import progress_bars, say
 from facesr_jax.cli.faces import (
@@ -17,12 +17,12 @@ from facesr_jax.cli.faces import (
     write_model,
 )
 from facesr_jax.cli.plugins import load_model, plugin_types
-from facesr_jax.io.folders import find_sources, ignore, is_image
+from facesr_jax.io.folders import find_sources, is_image
 from facesr_jax.io.names import composed
-from facesr_jax.jobs.outputs import protect, sole_writer
+from facesr_jax.jobs import protect, sole_writer
 from facesr_jax.model import Model
-from facesr_jax.recognition.recogniser import check_rate
-from facesr_jax.training.identity import empty_roster
+from facesr_jax.progress import silent
+from facesr_jax.recognition import check_rate
 
 
 def enroll(
@@ -56,18 +56,16 @@ def enroll(
         check_rate(false_accepts)
     with sole_writer(out, say):
         # A model may be kept among its photographs.
-        inputs = [x.path for x in find_sources([faces] if faces else []) if is_image(x, ignore)]
+        inputs = [x.path for x in find_sources([faces] if faces else []) if is_image(x, silent)]
         in_place = model_file is not None and is_in_place(out, model_file)
         others = filter(None, [eyes_file, detector])
         protect([out], [*inputs, *others], replace=force or in_place)
         is_shared = in_place and out.stat().st_nlink > 1
         model = load_model(model_file, plugin_types(plugins))
-        if model.shape is None and not model.is_roster and faces:
-            model = empty_roster(model=model)
         if remove:
             model = _remove(model, [composed(name) for name in remove])
         aligning: dict[str, Any] = {"eyes_file": eyes_file, "detector": detector}
-        if faces and model.is_roster:
+        if faces and model.is_local:
             if size:
                 raise ValueError("a roster takes faces of any size; leave out --size")
             model = _with_photographs(model, faces, labels, **aligning)
@@ -82,9 +80,9 @@ def enroll(
                 )
             images = np.stack([found.images[row] for row in range(len(found.images))])
             say(grouping_text(found))
-            model = recognition.enroll(model, images, found.labels, files=found.files)
+            model = people.enroll(model, images, found.labels, files=found.files)
         if false_accepts is not None:
-            model = recognition.calibrate(model, false_accepts=false_accepts)
+            model = people.calibrate(model, false_accepts=false_accepts)
         write_model(model, out)
         if is_shared:
             say(f"The other hard links to {out} keep the old model.")
@@ -93,7 +91,7 @@ def enroll(
 def _with_photographs(
     model: Model, folder: Path, labels: str, eyes_file: Path | None, detector: Path | None
 ) -> Model:
-    finder = photo.Detector(detector) if detector or not eyes_file else None
+    finder = photo.Detector(detector) if detector else None
     with progress_bars() as report:
         options: dict[str, Any] = {"notify": say, "progress": report, "eyes_file": eyes_file}
         enrolled = photo.enroll(model, folder, labels=labels, detector=finder, **options)
@@ -103,10 +101,9 @@ def _with_photographs(
 
 
 def _remove(model: Model, names: list[str]) -> Model:
-    model = recognition.remove(model, *names)
+    model = people.remove(model, *names)
     for name in names:
         trained = name in model.learned_from
         weights = "were trained on them; fit again to undo that" if trained else "never saw them"
-        kept = "vectors" if model.is_roster else "exemplars"
-        say(f"Removed the {kept} of {name}. Learned weights {weights}.")
+        say(f"Removed the {model.recogniser.keeps} of {name}. Learned weights {weights}.")
     return model

@@ -1,5 +1,6 @@
 """The `evaluate` command."""
 
+import itertools
 import json
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,20 +13,20 @@ from facesr_jax import evaluation
 from facesr_jax.checks import size_text
 from facesr_jax.cli import options as o
 from facesr_jax.cli.console import print_table, say
+from facesr_jax.cli.hosts import on_hosts
 from facesr_jax.cli.plugins import load_model, plugin_types
-from facesr_jax.cli.streaming import Run, default_batch_size, join_hosts, list_inputs, read_input
+from facesr_jax.cli.streaming import Run, default_batch_size, list_inputs, read_input
 from facesr_jax.evaluation import Evaluation
 from facesr_jax.evaluation.reports import REPORT_FILES, write_report
 from facesr_jax.evaluation.scoring import check_scoring, simulate_each
-from facesr_jax.io.faces import check_size, stacked
-from facesr_jax.io.folders import InputFolder, Source, is_image, label_sources
+from facesr_jax.io.faces import check_size
+from facesr_jax.io.folders import InputFolder, Source, label_sources, only_images
 from facesr_jax.io.picture import Picture, fit_to
-from facesr_jax.jobs.hosts import Hosts
-from facesr_jax.jobs.outputs import protect
+from facesr_jax.jobs import Hosts, protect
 from facesr_jax.kernels import replicate
+from facesr_jax.ops.colour import as_rgb
 from facesr_jax.ops.patches import crop_to_multiple
-from facesr_jax.recognition.naming import can_recognize
-from facesr_jax.training.identity import identity_loss
+from facesr_jax.training import identity_loss
 
 _SHEET_ROWS = 6
 _COLUMNS = (
@@ -36,7 +37,9 @@ _COLUMNS = (
 )
 
 
+@on_hosts
 def evaluate(
+    hosts: Hosts,
     faces: o.FacesFolder,
     model_file: o.OptionalModel = None,
     as_json: o.Json = False,
@@ -62,20 +65,13 @@ def evaluate(
     force: o.Force = False,
     batch_size: o.BatchSize = None,
     failures: o.Failures = None,
-    distributed: o.Distributed = False,
-    coordinator: o.Coordinator = None,
-    processes: o.Processes = None,
-    process_id: o.ProcessId = None,
 ) -> None:
     """Score a model on sharp faces, beside the baselines."""
-    hosts = join_hosts(distributed, coordinator, processes, process_id)
     model, shape = load_model(model_file, plugin_types(plugins)), check_size(o.parse_size(size))
     scoring = check_scoring(channels or ("rgb" if model.colour else "luma"), border, model.shape)
     colour = model.colour or scoring.channels != "luma"
-    sources = [source for source in list_inputs([faces], None, report) if is_image(source, say)]
-    if not sources:
-        raise ValueError(f"{faces} holds no images; name a folder that does")
-    recognises = can_recognize(model) and not model.is_roster
+    sources = only_images(list_inputs([faces], None, report), say)
+    recognises = not model.recogniser.why_unable(model)
     people = label_sources(sources, labels, known=model.identities) if recognises else None
     person = dict(zip(sources, people or [""] * len(sources), strict=True))
     inputs = InputFolder(low, outside=report) if low else None
@@ -89,7 +85,7 @@ def evaluate(
     options["metrics"] = {"identity": identity_loss().distance} if identity else None
 
     def pixels(picture: Picture) -> np.ndarray:
-        return stacked([picture.shown], colour=True)[0] if colour else picture.grey
+        return as_rgb(picture.shown) if colour else picture.grey
 
     def read(source: Source) -> tuple[np.ndarray, np.ndarray | None] | None:
         if (picture := source.read(say)) is None:
@@ -110,24 +106,24 @@ def evaluate(
             raise ValueError(f"its input is {size_text(small.shape)}, not {size_text(wanted)}")
         return truth, pixels(small) if small else None
 
+    key = jax.random.key(seed)
     order = {source: number for number, source in enumerate(sources)}
-    model, parts, numbers, shown = replicate(model), [], [], None
-    with run.job(batch_size if batch_size and model.shape else default_batch_size(model)) as job:
+    model, rows, shown = replicate(model), list[tuple[int, dict[str, Any]]](), None
+    with run.job((not model.is_local and batch_size) or default_batch_size(model)) as job:
         for batch in job.batches(read):
             members, pairs = zip(*job.padded(batch), strict=True)
             truth, given = map(np.array, zip(*pairs, strict=True))
             if low is None:
                 seeds = np.array([source.number for source in members])
-                given = np.asarray(
-                    simulate_each(model.degradation, jax.random.key(seed), truth, seeds)
-                )
+                given = np.asarray(simulate_each(model.degradation, key, truth, seeds))
             names = [person[source] for source in members] if people else None
             scored = evaluation.evaluate(model, truth, labels=names, low=given, **options)
-            parts.append(Evaluation({n: x[: len(batch)] for n, x in scored.columns.items()}))
-            numbers += [order[source] for source, _ in batch]
+            for row, (source, _) in enumerate(batch):
+                rows.append((order[source], {n: x[row].item() for n, x in scored.columns.items()}))
             shown = shown or (truth[: len(batch)][:_SHEET_ROWS], given[: len(batch)][:_SHEET_ROWS])
-    result, done = _combined(hosts, parts, numbers)
-    if result and hosts.index == 0:
+    done = dict(sorted(itertools.chain(*hosts.gather(rows))))
+    if (scores := list(done.values())) and hosts.index == 0:
+        result = Evaluation({name: np.array([row[name] for row in scores]) for name in scores[0]})
         summary = result.summary()
         for message in sorted(crops):
             say(message)
@@ -142,21 +138,7 @@ def evaluate(
             origin = {"faces": str(faces), "inputs": str(low or "simulated")}
             protocol = origin | {"size": size, "seed": seed} | scoring._asdict()
             write_report(report, model, result, files, protocol, shown)
-    run.finish(len(numbers))
-
-
-def _combined(
-    hosts: Hosts, parts: list[Evaluation], numbers: list[int]
-) -> tuple[Evaluation | None, list[int]]:
-    """Return every host's scores in the files' order, with the files' numbers."""
-    own = Evaluation.join(parts).columns if parts else {}
-    gathered = hosts.gather([numbers, {name: x.tolist() for name, x in own.items()}])
-    done = [number for theirs, _ in gathered for number in theirs]
-    if not done:
-        return None, []
-    parts = [Evaluation({n: np.array(x) for n, x in part.items()}) for _, part in gathered if part]
-    columns = Evaluation.join(parts).columns
-    return Evaluation({name: x[np.argsort(done)] for name, x in columns.items()}), sorted(done)
+    run.finish(len(rows))
 
 
 def _print_summary(summary: dict[str, Any]) -> None:

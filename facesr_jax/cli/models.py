@@ -1,9 +1,11 @@
 """The commands that describe and export model files."""
 
 import json
+from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any
 
+import jax
 import numpy as np
 from typer import Argument, Option
 
@@ -11,15 +13,12 @@ from facesr_jax import pipeline
 from facesr_jax.checks import size_text
 from facesr_jax.cli import options as o
 from facesr_jax.cli.console import print_table, printable, say
-from facesr_jax.cli.devices import device_counts
 from facesr_jax.cli.plugins import load_model, plugin_types
 from facesr_jax.io.configs import Config
 from facesr_jax.io.files import whole_file
-from facesr_jax.jobs.outputs import protect, sole_writer
-from facesr_jax.recognition.calibration import why_uncalibrated
-from facesr_jax.recognition.naming import can_recognize
+from facesr_jax.jobs import protect, sole_writer
 from facesr_jax.settings import inner_parts, setting_kinds, setting_values
-from facesr_jax.stages.arrays import named_leaves
+from facesr_jax.stages import named_leaves
 
 
 def info(
@@ -31,32 +30,27 @@ def info(
 ) -> None:
     """Describe a model, and the devices that JAX sees."""
     model = load_model(model_file, plugin_types(plugins))
-    recogniser = model.recogniser
+    recogniser, has_pixels = model.recogniser, bool(model.recogniser.gallery.faces.size)
+    devices = Counter(device.device_kind for device in jax.local_devices())
     if as_json:
         about = {n: getattr(model, n) for n in ("input_shape", "shape", "colour", "identities")}
-        about |= {
-            "faces": len(recogniser.gallery),
-            "photographs": bool(recogniser.gallery.faces.size),
-        }
-        about["devices"] = device_counts()
+        about |= {"faces": len(recogniser.gallery), "photographs": has_pixels, "devices": devices}
         print(json.dumps(about | Config(model.degradation, model.parts[1:]).as_table()))
         return
     sizes = [size_text(x) if x else "any size" for x in (model.input_shape, model.shape)]
     print(f"Turns {sizes[0]} into {sizes[1]} (height x width){', in colour' * model.colour}.")
     people = ", ".join(model.identities) or "no labels"
     print(printable(f"{len(model.identities)} identities: {people}"))
-    if model.is_roster:
-        print(f"Holds the vectors of {len(recogniser.gallery)} faces, and no photograph.")
-    elif len(recogniser.gallery):
-        print(f"Holds {len(recogniser.gallery)} training faces.")
-    if can_recognize(model):
+    if count := len(recogniser.gallery):
+        lacking = "" if has_pixels else ", and no photograph"
+        print(f"Holds the {recogniser.keeps} of {count} faces{lacking}.")
+    if not recogniser.why_unable(model):
         rate = recogniser.calibration.false_accepts
-        print(why_uncalibrated(model) or f"Calibrated to name {rate:.1%} of strangers.")
+        print(recogniser.why_uncalibrated(model) or f"Calibrated to name {rate:.1%} of strangers.")
     for pair in recogniser.calibration.conflicts:
-        print(
-            printable(f"Perhaps one person: {' and '.join(map(recogniser.gallery.caption, pair))}")
-        )
-    print("Devices: " + ", ".join(f"{n} x {kind}" for kind, n in device_counts().items()))
+        first, second = map(recogniser.gallery.caption, pair)
+        print(printable(f"Perhaps one person: {first} and {second}"))
+    print("Devices: " + ", ".join(f"{n} x {kind}" for kind, n in devices.items()))
     rows = []
     owned: list[Any] = [{}, *model.arrays, *recogniser.descriptions]
     for index, arrays in enumerate(owned):
@@ -88,9 +82,8 @@ def export(
     """Write a program that hallucinates with JAX alone, for any batch size."""
     with sole_writer(out, say):
         protect([out], [model_file], replace=force)
-        program = pipeline.export(
-            load_model(model_file, plugin_types(plugins)), platforms=platform
-        ).serialize()
+        model = load_model(model_file, plugin_types(plugins))
+        program = pipeline.export(model, platforms=platform).serialize()
         with whole_file(out) as file:
             file.write(program)
     say(f"Wrote {out}.")

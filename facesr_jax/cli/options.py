@@ -72,15 +72,6 @@ Resume = Annotated[
 Failures = Annotated[
     Path | None, Option(metavar="FILE", help="Also list the files that failed here, as JSON lines.")
 ]
-Distributed = Annotated[
-    bool, Option("--distributed", help="Share the job among the hosts of a cluster job.")
-]
-Coordinator = Annotated[
-    str | None,
-    Option(metavar="HOST:PORT", help="Where process 0 listens, without a cluster manager."),
-]
-Processes = Annotated[int | None, Option(help="How many processes share the job.")]
-ProcessId = Annotated[int | None, Option(help="Which of them this is, from 0.")]
 
 
 def parse_size(text: str | None) -> tuple[int, int] | None:

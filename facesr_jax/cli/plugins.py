@@ -6,9 +6,8 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
-from facesr_jax.cli.devices import say_if_an_accelerator_is_idle
 from facesr_jax.io.models import builtin_model, load
-from facesr_jax.io.types import SHIPPED, declared_types
+from facesr_jax.io.types import declared_types, is_shipped
 from facesr_jax.model import Model
 
 
@@ -17,7 +16,7 @@ def plugin_types(plugins: list[str] | None) -> list[type]:
     types: list[type] = []
     for name in plugins or []:
         found = declared_types(vars(_imported(name)).values()).values()
-        if not (own := [kind for kind in found if kind not in SHIPPED.values()]):
+        if not (own := [kind for kind in found if not is_shipped(kind)]):
             raise ValueError(f"{name} has no stage, matcher or operator under @fs.pytree; add one")
         types += own
     return types
@@ -25,7 +24,6 @@ def plugin_types(plugins: list[str] | None) -> list[type]:
 
 def load_model(path: Path | None, types: list[type]) -> Model:
     """Return the model in a file, which may use these types, or else the built-in one."""
-    say_if_an_accelerator_is_idle()
     return load(path, stages=types) if path else builtin_model()
 
 

@@ -9,28 +9,36 @@ from typing import Annotated, Any
 import numpy as np
 from typer import Context, Option
 
-from facesr_jax import photo, recognition
+from facesr_jax import people, photo
 from facesr_jax.cli import options as o
 from facesr_jax.cli.console import printable, say
+from facesr_jax.cli.hosts import on_hosts
 from facesr_jax.cli.plugins import load_model, plugin_types
-from facesr_jax.cli.streaming import Run, default_batch_size, join_hosts, list_inputs, read_input
+from facesr_jax.cli.streaming import Run, default_batch_size, list_inputs, read_input
 from facesr_jax.io.folders import Source
 from facesr_jax.io.models import fingerprint
 from facesr_jax.io.picture import Picture
-from facesr_jax.jobs.outputs import check_apart, plan_outputs, protect, sole_writer
-from facesr_jax.jobs.resume import Journal, Resumption
-from facesr_jax.jobs.stream import Job
+from facesr_jax.jobs import (
+    Hosts,
+    Job,
+    Journal,
+    Resumption,
+    check_apart,
+    plan_outputs,
+    protect,
+    sole_writer,
+)
 from facesr_jax.kernels import across_devices, replicate
 from facesr_jax.model import Model
 from facesr_jax.photo.detection import CONFIDENCE
-from facesr_jax.recognition.calibration import why_uncalibrated
-from facesr_jax.recognition.likeness import resemblances
-from facesr_jax.recognition.naming import check_can_recognize
+from facesr_jax.recognition import similarity
 
 Record = dict[str, Any]
 
 
+@on_hosts
 def recognize(
+    hosts: Hosts,
     context: Context,
     model_file: o.ModelFile,
     inputs: o.Inputs = None,
@@ -53,18 +61,13 @@ def recognize(
     files_from: o.FilesFrom = None,
     batch_size: o.BatchSize = None,
     failures: o.Failures = None,
-    distributed: o.Distributed = False,
-    coordinator: o.Coordinator = None,
-    processes: o.Processes = None,
-    process_id: o.ProcessId = None,
 ) -> None:
     """Say who is in each photograph or tiny face crop, or that the person is unknown."""
     if resume and out is None:
         raise ValueError("--resume needs the results to be kept; add --out FILE")
-    hosts = join_hosts(distributed, coordinator, processes, process_id)
     model = load_model(model_file, plugin_types(plugins))
-    check_can_recognize(model)
-    aligns = align or detector or model.is_roster
+    people.check_can_recognize(model)
+    aligns = align or detector or model.is_local  # Such a model has no frame of its own.
     finder = photo.Detector(detector, confidence=confidence) if aligns else None
     sources = list_inputs(inputs, files_from, report)
     sheets = plan_outputs(sources, report) if report else {}
@@ -77,14 +80,13 @@ def recognize(
     if out and hosts.index == 0:
         context.with_resource(sole_writer(out, say))
     protect(own + results_file, originals, replace=force or resume)
-    if note := why_uncalibrated(model):
+    if note := model.recogniser.why_uncalibrated(model):
         say(note)
 
     journal = Journal(out, hosts.index) if out else None
     earlier = journal.earlier() if journal and resume else {}
-    resumption = Resumption(
-        f"{fingerprint(model)} {top}" + f" {confidence}" * bool(finder), resume, force
-    )
+    recipe = f"{fingerprint(model)} {top}" + f" {confidence}" * bool(finder)
+    resumption = Resumption(recipe, resume, force)
     model, done = replicate(model), 0
     kept: dict[str, list[Record]] = {}
 
@@ -92,10 +94,8 @@ def recognize(
         # A sheet is drawn with its source's line, and so has that line's origin.
         was = earlier.get(str(source.path), [{}])[0].get("origin")
         stamp = resumption.pending(source, dict.fromkeys(sheets.get(source, []), was), was)
-        if stamp is None:
-            return None
-        picture = source.read(say) if finder else read_input(source, model)
-        return None if picture is None else (picture, stamp)
+        picture = stamp and (source.read(say) if finder else read_input(source, model))
+        return (picture, stamp) if stamp and picture else None
 
     with run.job(1 if finder else batch_size or default_batch_size(model)) as job:
         for batch in job.batches(read):
@@ -127,8 +127,8 @@ def recognize(
 def _in_crops(
     model: Model, job: Job, crops: dict[Source, Picture], top: int, sheets: dict[Source, list[Path]]
 ) -> list[list[Record]]:
-    low = job.stack([picture.grey for picture in crops.values()])
-    found = across_devices(recognition.recognize, model, low)
+    low = np.stack(job.padded([picture.grey for picture in crops.values()]))
+    found = across_devices(people.recognize, model, low)
     verdicts = zip(crops, found.identity, found.scores, strict=False)
     records = [_record(*verdict, model, top) for verdict in verdicts]
     if sheets:
@@ -154,9 +154,8 @@ def _in_photograph(
         from facesr_jax.evaluation import figures
 
         boxes, names = ([record[key] for record in records] for key in ("box", "identity"))
-        figures.write_figure(
-            sheets[source][0], figures.named_photograph(picture.shown, boxes, names)
-        )
+        sheet = figures.named_photograph(picture.shown, boxes, names)
+        figures.write_figure(sheets[source][0], sheet)
     nobody = {"box": None, "face": None, "faces": 0, "note": "no face found"}
     return records or [_record(source, None, np.zeros(0), model, top) | nobody]
 
@@ -178,17 +177,17 @@ def _line(record: dict[str, Any]) -> str:
 
 def _evidence(model: Model, low: Any) -> tuple[Any, Any]:
     preview, gallery = model.degradation.preview, model.recogniser.gallery.inputs(model.degradation)
-    return recognition.vote_map(model, low), resemblances(preview(low), preview(gallery))
+    return people.vote_map(model, low), similarity.of_faces(preview(low), preview(gallery))
 
 
 def _draw(model: Model, low: np.ndarray, records: list[dict[str, Any]], paths: list[Path]) -> None:
     from facesr_jax.evaluation import figures  # Matplotlib takes a second to import.
 
     regions, alike = across_devices(_evidence, model, low)
-    people, gallery = model.recogniser.gallery.owners, np.asarray(model.recogniser.gallery.faces)
+    owners, gallery = model.recogniser.gallery.owners, np.asarray(model.recogniser.gallery.faces)
     for row, (record, path) in enumerate(zip(records, paths, strict=True)):
         order = np.argsort(-regions[row].sum(axis=(0, 1)), kind="stable")
-        closest = np.where(order[:5, None] == people, alike[row], -2).argmax(axis=1)
+        closest = np.where(order[:5, None] == owners, alike[row], -2).argmax(axis=1)
         title = f"{Path(record['file']).name}: {record['identity'] or 'unknown'}"
         names = [model.identities[person] for person in order]
         sheet = figures.evidence_sheet(

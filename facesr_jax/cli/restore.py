@@ -16,20 +16,21 @@ from facesr_jax.cli.console import printable, say, with_flags
 from facesr_jax.cli.plugins import load_model, plugin_types
 from facesr_jax.cli.streaming import Run, list_inputs
 from facesr_jax.io.clips import is_animated
-from facesr_jax.io.folders import CLIP_SUFFIXES, Source, ignore, is_image
+from facesr_jax.io.folders import CLIP_SUFFIXES, Source, only_images
 from facesr_jax.io.formats import lossy
-from facesr_jax.io.images import read_origin, write_picture
+from facesr_jax.io.images import read_origin, read_picture, write_picture
 from facesr_jax.io.picture import Picture
-from facesr_jax.jobs.outputs import plan_outputs, protect
+from facesr_jax.jobs import plan_outputs, protect
 from facesr_jax.photo.alignment import check_eyes
-from facesr_jax.photo.bursts import check_burst
 from facesr_jax.photo.detection import CONFIDENCE, check_confidence, face_at
 from facesr_jax.photo.restoration import check_enlargement
+from facesr_jax.photo.shots import check_burst
 
 _SHEET_PAIRS_ACROSS = 4
 _SHEET_ORIGIN = "sheet of faces"
 _SUFFIXES = {"png": ".png", "jpeg": ".jpg", "jpg": ".jpg", "webp": ".webp"}
 _CLIP_SUFFIXES = (".mp4", ".mkv")
+_FOR_STILLS = "the options or the model are for stills"
 
 
 def restore(
@@ -72,7 +73,7 @@ def restore(
     sources = list_inputs(photos, None, None if is_file else out)
     originals = [*(source.path for source in sources), *filter(None, [model_file, detector])]
     sources, shots = _first_and_others(sources) if burst else (sources, [])
-    wants_stills = burst or eyes or kind or model.shape or suffix in (".png", *lossy.FORMATS)
+    wants_stills = burst or eyes or kind or not model.is_local or suffix in (".png", *lossy.FORMATS)
     can_be = not wants_stills and bool(importlib.util.find_spec("av"))
     films = {source for source in sources if _is_film(source, can_be=can_be)}
     if is_file:
@@ -104,24 +105,20 @@ def restore(
         is_lossless = target.suffix.lower() == ".mkv"
         return {"frames": photo.restore_clip(model, source, target, lossless=is_lossless, **more)}
 
-    def read(source: Source) -> Path | Picture | None:
+    def read(source: Source) -> Any:
         if source in films:
             return source.path
         if source.path.suffix.lower() not in CLIP_SUFFIXES:
             return source.read(say)
-        cause = (
-            "the options or the model are for stills" if wants_stills else 'pip install ".[video]"'
-        )
+        cause = _FOR_STILLS if wants_stills else 'pip install ".[video]"'
         say(f"Passed over the clip {source.path}: {cause}.")
         return None
 
     with run.job(1) as job:
         for ((source, item),) in job.batches(read):
-            paths = targets[source]
+            paths, work = targets[source], clip if source in films else still
             try:
-                made = (
-                    still(item, *paths) if isinstance(item, Picture) else clip(source.path, *paths)
-                )
+                made = work(item, *paths)
             except (ValueError, OSError) as error:
                 job.fail(source, error)
                 continue
@@ -133,10 +130,8 @@ def restore(
 
 def _first_and_others(sources: Sequence[Source]) -> tuple[list[Source], list[Picture]]:
     """Return a burst's first shot as the one source, and the pictures of the others."""
-    shots = [source for source in sources if is_image(source, say)]
-    if not (shots and (first := shots[0].read(ignore))):
-        raise ValueError(f"{sources[0].path.parent} holds no images; name a folder that does")
-    check_burst(first.shape, len(shots))
+    shots = only_images(sources, say)
+    check_burst(read_picture(shots[0].path).shape, len(shots))
     return shots[:1], [picture for shot in shots[1:] if (picture := shot.read(say))]
 
 
@@ -214,9 +209,8 @@ def _write_sheet(path: Path, result: photo.Restoration) -> None:
         return
     height, width = (max(pair.shape[axis] for pair in pairs) + 8 for axis in (0, 1))
     across = min(len(pairs), _SHEET_PAIRS_ACROSS)
-    pixels = np.ones(
-        (-(-len(pairs) // across) * height, across * width, *pairs[0].shape[2:]), np.float32
-    )
+    down = -(-len(pairs) // across)
+    pixels = np.ones((down * height, across * width, *pairs[0].shape[2:]), np.float32)
     for number, pair in enumerate(pairs):
         top, left = number // across * height + 4, number % across * width + 4
         pixels[top : top + pair.shape[0], left : left + pair.shape[1]] = pair

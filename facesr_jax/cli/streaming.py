@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,35 +10,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import jax
-import typer
 
-from facesr_jax.checks import size_text
 from facesr_jax.cli.console import progress_bars, say, with_flags
-from facesr_jax.cli.stopping import end_promptly_on_sigterm, stop_because
 from facesr_jax.io.files import check_replaceable
-from facesr_jax.io.folders import Source, find_sources, read_path_list
+from facesr_jax.io.folders import Source, find_sources, no_images, read_path_list
 from facesr_jax.io.logs import write_json_lines
 from facesr_jax.io.picture import Picture
-from facesr_jax.jobs.cluster import find_place
-from facesr_jax.jobs.hosts import Hosts
+from facesr_jax.jobs import Hosts, Job
 from facesr_jax.jobs.outputs import check_apart, check_output_folder, protect
-from facesr_jax.jobs.stream import Job
 from facesr_jax.kernels import faces_at_once
 from facesr_jax.model import Model
-from facesr_jax.stages.base import Progress, no_progress
-
-_MOST_CROP_PIXELS = 1024 * 1024
-
-
-def join_hosts(
-    distributed: bool, coordinator: str | None, processes: int | None, process_id: int | None
-) -> Hosts:
-    """Meet the other hosts if asked to. This must come before any use of a device."""
-    if not distributed and (coordinator, processes, process_id) == (None, None, None):
-        return Hosts()
-    place = find_place(coordinator, processes, process_id, os.environ)
-    end_promptly_on_sigterm()
-    return Hosts.join(place, stop_because)
+from facesr_jax.progress import Progress, silent
 
 
 def list_inputs(
@@ -56,31 +37,13 @@ def list_inputs(
 
 def default_batch_size(model: Model) -> int:
     """Return how many faces fill every local device. Inputs of any size go one at a time."""
-    return (
-        1
-        if model.shape is None
-        else min(faces_at_once(model.shape), 512) * jax.local_device_count()
-    )
+    return min(faces_at_once(model.shape), 512) * jax.local_device_count() if model.shape else 1
 
 
 def read_input(source: Source, model: Model) -> Picture | None:
     """Return a source's picture, if it is an image, refusing one of the wrong size."""
-    picture = source.read(say)
-    if picture is None:
-        return None
-    if len(model.input_shape or ()) > 2:
-        raise ValueError(
-            f"{source.path} is one picture, but the model takes several frames at once"
-        )
-    size = f"{source.path} is {size_text(picture.shape)}"
-    if model.input_shape is None:
-        if picture.grey.size > _MOST_CROP_PIXELS:
-            raise ValueError(f"{size}, past the 1 megapixel of a face crop; use facesr restore")
-    elif picture.shape != model.input_shape:
-        raise ValueError(
-            f"{size}, but the model takes {size_text(model.input_shape)} (height x width); "
-            "resize it, or fit a model at that size"
-        )
+    if picture := source.read(say):
+        model.check_picture(picture.shape, source.path)
     return picture
 
 
@@ -94,7 +57,7 @@ class Run:
     failures_file: Path | None = None
     as_json: bool = False
     failures: Sequence[dict[str, str]] = ()
-    report: Progress = no_progress
+    report: Progress = silent
 
     def protect_failures_file(
         self, *inputs: Path | None, outputs: Iterable[Sequence[Path]] = ()
@@ -124,33 +87,27 @@ class Run:
         ):
             self.report = report
             yield job
-        failures = [
-            _for_the_command(item) for part in self.hosts.gather(job.failures) for item in part
-        ]
-        self.failures = failures
+        self.failures = [_with_flags(x) for some in self.hosts.gather(job.failures) for x in some]
         if self.failures_file and self.hosts.index == 0:
-            write_json_lines(self.failures_file, failures)
+            write_json_lines(self.failures_file, self.failures)
 
     def finish(self, done: int) -> None:
         """Exit with an error if any file failed, or if none of them was an image."""
         everywhere = sum(self.hosts.gather(done))
-        self.hosts.leave()
         if self.failures:
             if len(self.sources) > 1:
                 say(f"{len(self.failures)} of {len(self.sources)} files failed.")
-            raise typer.Exit(1)
+            sys.exit(1)
         if not everywhere:
-            raise ValueError(
-                f"{self.sources[0].path.parent} holds no images; name a folder that does"
-            )
+            raise no_images(self.sources[0].path.parent)
 
     def _tell(self, failure: dict[str, str]) -> None:
-        failure = _for_the_command(failure)
+        failure = _with_flags(failure)
         if self.as_json:
             sys.stderr.write(json.dumps(failure) + "\n")
         else:
             say(f"Error: {failure['error']}")
 
 
-def _for_the_command(failure: dict[str, str]) -> dict[str, str]:
+def _with_flags(failure: dict[str, str]) -> dict[str, str]:
     return failure | {"error": with_flags(failure["error"])}

@@ -11,18 +11,16 @@ from typer import Option
 from facesr_jax import training
 from facesr_jax.cli import options as o
 from facesr_jax.cli.console import progress_bars, say
-from facesr_jax.cli.devices import say_if_an_accelerator_is_idle
-from facesr_jax.cli.faces import Found, find_faces, grouping_text, is_in_place, write_model
+from facesr_jax.cli.faces import find_faces, grouping_text, is_in_place, write_model
+from facesr_jax.cli.hosts import on_hosts
 from facesr_jax.cli.plugins import load_model, plugin_types
-from facesr_jax.cli.streaming import join_hosts
 from facesr_jax.io.configs import load_config
-from facesr_jax.io.faces import FaceFiles
+from facesr_jax.io.faces import FaceFiles, Faces
 from facesr_jax.io.files import hidden_beside
 from facesr_jax.io.folders import InputFolder
-from facesr_jax.jobs.outputs import check_apart, protect, sole_writer
-from facesr_jax.recognition.recogniser import check_rate
+from facesr_jax.jobs import Hosts, check_apart, protect, sole_writer
+from facesr_jax.recognition import check_rate
 from facesr_jax.training.fitting import DEFAULT_CONFIG
-from facesr_jax.training.identity import identity_loss
 from facesr_jax.training.supervision import Stopped
 from facesr_jax.training.tuning import DEFAULT_STEPS, log_squared_error
 
@@ -34,7 +32,9 @@ Log = Annotated[
 Resume = Annotated[bool, Option("--resume", help="Carry on from the checkpoint of a stopped run.")]
 
 
+@on_hosts
 def fit(
+    hosts: Hosts,
     faces: o.FacesFolder,
     out: o.OutModel,
     config: Annotated[
@@ -65,14 +65,8 @@ def fit(
     plugins: o.Plugins = None,
     seed: o.Seed = 0,
     force: o.Force = False,
-    distributed: o.Distributed = False,
-    coordinator: o.Coordinator = None,
-    processes: o.Processes = None,
-    process_id: o.ProcessId = None,
 ) -> None:
     """Fit a model to a folder of sharp faces."""
-    hosts = join_hosts(distributed, coordinator, processes, process_id)
-    say_if_an_accelerator_is_idle()
     given = {f"0.{name}": x for name, x in o.degradation_changes(scale, kind, noise).items()}
     types, shape = plugin_types(plugins), o.parse_size(size)
     chosen = load_config(config, stages=types).replace(
@@ -87,15 +81,8 @@ def fit(
     with sole_writer(out, say) if hosts.index == 0 else nullcontext():
         protect([out], list(filter(None, inputs)), replace=force)
         begun = load_model(start, types) if start else None
-        found = find_faces(
-            faces,
-            labels,
-            shape,
-            colour=not grey,
-            align=align,
-            eyes_file=eyes_file,
-            detector=detector,
-        )
+        aligning: dict[str, Any] = {"align": align, "eyes_file": eyes_file, "detector": detector}
+        found = find_faces(faces, labels, shape, colour=not grey, **aligning)
         with _run(found, out, inputs, low, log, grey=grey, resume=resume, force=force) as options:
             hosts.gather(None)  # No host is to find what a quicker one has begun to write.
             model = training.fit(
@@ -111,7 +98,6 @@ def fit(
             if hosts.index == 0:
                 write_model(model, out)
             hosts.gather(None)  # The checkpoint stays until the model is written.
-    hosts.leave()
 
 
 def tune(
@@ -142,7 +128,8 @@ def tune(
     """Train a model's settings and arrays end to end."""
     if low and size:
         raise ValueError("--low pairs faces as they are; leave out --size")
-    types, loss = plugin_types(plugins), identity_loss(identity) if identity else log_squared_error
+    types = plugin_types(plugins)
+    loss = training.identity_loss(identity) if identity else log_squared_error
     names = [name.strip() for text in train for name in text.split(",")] if train else None
     with sole_writer(out, say):
         model, begun = load_model(model_file, types), load_model(start, types) if start else None
@@ -169,7 +156,7 @@ def tune(
 
 @contextmanager
 def _run(
-    found: Found,
+    found: Faces,
     out: Path,
     inputs: list[Path | None],
     low: Path | None,

@@ -2,5 +2,3 @@
 
 from facesr_jax.evaluation.results import Evaluation
 from facesr_jax.evaluation.scoring import evaluate
-
-__all__ = ["Evaluation", "evaluate"]

@@ -13,7 +13,7 @@ from facesr_jax.io.files import write_text
 from facesr_jax.io.models import fingerprint
 from facesr_jax.io.tables import write_csv
 from facesr_jax.model import Model
-from facesr_jax.pipeline import sharpened
+from facesr_jax.pipeline import hallucinate, hallucinate_colour
 
 REPORT_FILES = ("comparison.png", "scores.csv", "protocol.json", "matches.png")
 
@@ -53,18 +53,14 @@ def _draw(
             "input": low if low.ndim == truth.ndim else plain["nearest"],
             "bicubic": plain["bicubic"],
             "backprojection": plain["backprojection"],
+            "model": (hallucinate_colour if truth.ndim == 4 else hallucinate)(model, low),
+            "truth": truth,
         }
-        columns |= {"model": sharpened(model, low, None, truth.ndim == 4), "truth": truth}
         figures.write_figure(report / "comparison.png", figures.comparison_sheet(columns))
     if (found := summary.get("recognition")) and found["known_probes"]:
         ranks = np.arange(1, len(model.identities) + 1)
-        lines = {
-            name.replace("_", " "): (
-                ranks,
-                np.pad(rates["cmc"], (0, len(ranks) - len(rates["cmc"])), "edge"),
-            )
-            for name, rates in ({"model": found} | found["baselines"]).items()
-        }
-        figures.write_figure(
-            report / "matches.png", figures.line_chart(lines, "Rank", "Share matched")
-        )
+        lines = {}
+        for name, rates in ({"model": found} | found["baselines"]).items():
+            lines[name.replace("_", " ")] = ranks, np.take(rates["cmc"], ranks - 1, mode="clip")
+        chart = figures.line_chart(lines, "Rank", "Share matched")
+        figures.write_figure(report / "matches.png", chart)

@@ -1,13 +1,12 @@
 """The scores of each image, and their summary."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 BASELINES = ("nearest", "bilinear", "bicubic", "backprojection")
-MATCHERS = ("model", "nearest_pixels", "hallucinate_then_match")
+_MATCHERS = ("nearest_pixels", "hallucinate_then_match")
 
 
 @dataclass(frozen=True)
@@ -15,17 +14,11 @@ class Evaluation:
     """Scores of each image, as columns of equal length.
 
     The columns are `<method>_<metric>` for the model and each of `BASELINES`, and `in_gallery`.
-    With labels and a model that recognises there are also `<matcher>_rank` for each of `MATCHERS`
-    (1 is best; 0 for a person who is not in the gallery), and `named`.
+    With labels and a model that recognises there are also `<matcher>_rank` for the model and its
+    baselines (1 is best; 0 for a person who is not in the gallery), and `named`.
     """
 
     columns: dict[str, np.ndarray]
-
-    @staticmethod
-    def join(parts: Sequence["Evaluation"]) -> "Evaluation":
-        """Return one evaluation of all the parts' images."""
-        names = parts[0].columns
-        return Evaluation({n: np.concatenate([part.columns[n] for part in parts]) for n in names})
 
     @property
     def psnr(self) -> float:
@@ -44,9 +37,7 @@ class Evaluation:
 
     def means(self, method: str) -> dict[str, float]:
         """Return the mean of each metric for "model" or a baseline."""
-        metrics = [
-            name.removeprefix("bicubic_") for name in self.columns if name.startswith("bicubic_")
-        ]
+        metrics = [x.removeprefix("bicubic_") for x in self.columns if x.startswith("bicubic_")]
         return {name: float(self.columns[f"{method}_{name}"].mean(dtype=float)) for name in metrics}
 
     def summary(self) -> dict[str, Any]:
@@ -65,6 +56,7 @@ class Evaluation:
 
         ranks, named = self.columns["model_rank"], self.columns["named"]
         known = ranks > 0
+        others = [name for name in _MATCHERS if f"{name}_rank" in self.columns]
 
         def matching(matcher: str) -> dict[str, Any]:
             found = self.columns[f"{matcher}_rank"][known]
@@ -78,5 +70,5 @@ class Evaluation:
             "named_correctly": share((named & (ranks == 1))[known]),
             "named_wrongly": share((named & (ranks > 1))[known]),
             "strangers_named": share(named[~known]),
-            "baselines": {matcher: matching(matcher) for matcher in MATCHERS[1:]},
+            "baselines": {matcher: matching(matcher) for matcher in others},
         }

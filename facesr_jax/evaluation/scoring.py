@@ -10,16 +10,14 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from facesr_jax.checks import as_faces, as_inputs, as_labels
-from facesr_jax.evaluation.results import MATCHERS, Evaluation
+from facesr_jax.evaluation.results import Evaluation
 from facesr_jax.kernels import across_devices
 from facesr_jax.metrics import psnr, quantise, rmse, ssim
 from facesr_jax.model import Model
 from facesr_jax.ops.colour import luma
 from facesr_jax.ops.operators import Operator
 from facesr_jax.ops.resizing import enlarge
-from facesr_jax.pipeline import other_operator, sharpened
-from facesr_jax.recognition.gallery import distances
-from facesr_jax.recognition.naming import can_recognize, recognize
+from facesr_jax.pipeline.calls import Call, operator_override, sharpened
 from facesr_jax.settings import unknown_name
 from facesr_jax.stages import BackProjection
 
@@ -27,6 +25,7 @@ Channels = Literal["rgb", "y", "luma"]
 Metric = Callable[[np.ndarray, np.ndarray], Any]
 
 _METRICS = {"psnr": psnr, "ssim": ssim, "rmse": rmse}
+_TAKEN_NAMES = {*_METRICS, "rank", "images", "in_gallery", "baselines", "recognition"}
 
 
 class Scoring(NamedTuple):
@@ -62,7 +61,7 @@ def evaluate(
     Args:
         model: What to score.
         faces: The truth, grey or RGB.
-        labels: Each face's person, to score recognition too, if the model keeps photographs.
+        labels: Each face's person, to score recognition too.
         low: The inputs, grey or RGB as the faces are. By default the operator simulates them.
         key: Seeds that simulation.
         degradation: The inputs' operator, if not the model's own.
@@ -71,39 +70,29 @@ def evaluate(
         metrics: More scores by name. Each maps one result and its truth to a number, and gets
             NumPy arrays of those channels without that border.
     """
-    told, metrics = other_operator(model, degradation), dict(metrics or {})
-    operator = told or model.degradation
+    call = Call(model.pipeline, operator_override(model, degradation), model.recogniser)
+    operator, metrics = call.operator, dict(metrics or {})
     truth = as_faces(faces, operator.scale, model.shape)
-    shape, colour = (truth.shape[1], truth.shape[2]), truth.ndim == 4
+    shape = truth.shape[1], truth.shape[2]
     scoring = check_scoring(channels, border, shape)
-    for name in metrics.keys() & {
-        *_METRICS,
-        "rank",
-        "images",
-        "in_gallery",
-        "baselines",
-        "recognition",
-    }:
+    for name in metrics.keys() & _TAKEN_NAMES:
         raise ValueError(f"the metric's name {name!r} is taken; choose another")
     if low is None:
         seed = jax.random.key(0) if key is None else key
         low = simulate_each(operator, seed, truth, np.arange(len(truth)))
-    lows, is_colour = as_inputs(low, operator, shape, None)
-    if is_colour != colour or lows.shape[: -colour or None] != (
-        len(truth),
-        *operator.input_shape(shape),
-    ):
+    lows = as_inputs(low, operator, shape, None)[0]
+    if lows.shape != (len(truth), *operator.input_shape(shape), *truth.shape[3:]):
         raise ValueError(
             f"the faces have the shape {truth.shape}, but their inputs {lows.shape}; "
             "give one for each, in colour if the faces are"
         )
     names, people = as_labels(labels, len(truth)), None
-    if names and can_recognize(model) and not model.is_roster:
+    if names and not model.recogniser.why_unable(model):
         index = {name: person for person, name in enumerate(model.identities)}
         people = np.array([index.get(name, -1) for name in names])
 
     scorer = _scorer(scoring, keeps_images=bool(metrics))
-    columns, images = across_devices(scorer, (model, told), (truth, lows, people))
+    columns, images = across_devices(scorer, call, (truth, lows, people))
     wanted = images.pop("truth", None)
     for method, results in images.items():
         for name, metric in metrics.items():
@@ -134,9 +123,8 @@ def simulate_each(degradation: Operator, key: PRNGKeyArray, faces: Array, number
         planes = degradation.simulate_planes(own_key, jnp.moveaxis(face, -1, 0)[None])[0]
         # A grey picture's noise is grey too, in however many channels it is held.
         is_grey = jnp.ptp(face, axis=-1).max() == 0
-        return jnp.moveaxis(
-            jnp.where(is_grey, degradation.simulate(own_key, face[..., 0]), planes), 0, -1
-        )
+        grey = degradation.simulate(own_key, face[..., 0])
+        return jnp.moveaxis(jnp.where(is_grey, grey, planes), 0, -1)
 
     return jax.vmap(simulate)(numbers, faces)
 
@@ -160,45 +148,28 @@ def _baselines(degradation: Operator, low: Array) -> dict[str, Array]:
 
 @cache
 def _scorer(scoring: Scoring, *, keeps_images: bool) -> Callable[[Any, Any], Any]:
-    def score(shared: tuple[Model, Operator | None], batch: tuple[Array, Array, Any]) -> Any:
-        (model, told), (truth, low, people) = shared, batch
+    def score(call: Call, batch: tuple[Array, Array, Array | None]) -> Any:
+        (truth, low, people), recogniser = batch, call.extra
         colour = truth.ndim == 4
-        results = baselines(told or model.degradation, low, colour=colour)
-        results["model"] = sharpened(model, low, told, colour)
+        results = baselines(call.operator, low, colour=colour)
+        results["model"] = sharpened(call._replace(extra=None), low, colour)
         views = {method: scoring.view(quantise(images)) for method, images in results.items()}
         wanted = scoring.view(truth)
         # An axis of channels keeps a narrow grey stack from being taken for one colour image.
         columns = {
-            f"{method}_{name}": metric(
-                *(x if x.ndim == 4 else x[..., None] for x in (view, wanted))
-            )
+            f"{method}_{name}": metric(*(x.reshape(*x.shape[:3], -1) for x in (view, wanted)))
             for method, view in views.items()
             for name, metric in _METRICS.items()
         }
-        truth, low, result = (luma(x) if colour else x for x in (truth, low, results["model"]))
-        columns["in_gallery"] = model.recogniser.gallery.holds(truth).any(axis=1)
+        truth, grey, result = (luma(x) if colour else x for x in (truth, low, results["model"]))
+        columns["in_gallery"] = recogniser.gallery.holds(truth).any(axis=1)
         if people is not None:
-            columns |= _ranks(model, told, low, result, people)
+            found = recogniser.recognize(call, low, colour)
+            columns["named"] = found.known
+            scores = {"model": found.scores} | recogniser.baselines(call, grey, result)
+            for name, x in scores.items():
+                rank = jnp.argmax(jnp.argsort(-x, axis=1) == people[:, None], axis=1) + 1
+                columns[f"{name}_rank"] = jnp.where(people >= 0, rank, 0)
         return columns, views | {"truth": wanted} if keeps_images else {}
 
     return score
-
-
-def _ranks(
-    model: Model, told: Operator | None, low: Array, result: Array, people: Array
-) -> dict[str, Array]:
-    gallery = model.recogniser.gallery
-
-    def closeness(images: Array, faces: Array) -> Array:
-        return -jax.ops.segment_min(
-            distances(images, faces).T, gallery.owners, len(model.identities)
-        ).T
-
-    found = recognize(model, low, degradation=told)
-    small = told(gallery.faces) if told else gallery.inputs(model.degradation)
-    scores = (found.scores, closeness(low, small), closeness(result, gallery.faces))
-    columns = {"named": found.known}
-    for matcher, score in zip(MATCHERS, scores, strict=True):
-        rank = jnp.argmax(jnp.argsort(-score, axis=1) == people[:, None], axis=1) + 1
-        columns[f"{matcher}_rank"] = jnp.where(people >= 0, rank, 0)
-    return columns

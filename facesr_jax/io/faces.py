@@ -8,9 +8,11 @@ from jaxtyping import Float
 
 from facesr_jax.checks import size_text
 from facesr_jax.io.files import PathLike
-from facesr_jax.io.folders import Notify, Source, find_sources, ignore, is_image, label_sources
+from facesr_jax.io.folders import Source, find_sources, label_sources, only_images
 from facesr_jax.io.images import read_picture
 from facesr_jax.io.picture import fit_to
+from facesr_jax.ops.colour import as_rgb
+from facesr_jax.progress import Notify, silent
 
 _MOST_SIDE = 1024
 
@@ -21,6 +23,11 @@ class Faces(NamedTuple):
     images: Float[np.ndarray, "faces H W"] | Float[np.ndarray, "faces H W 3"]
     labels: tuple[str, ...] | None
     sources: tuple[Source, ...]
+
+    @property
+    def files(self) -> list[str]:
+        """Each face's path below its folder."""
+        return [source.relative.as_posix() for source in self.sources]
 
 
 class FaceFiles:
@@ -39,7 +46,7 @@ class FaceFiles:
         *,
         size: tuple[int, int] | None = None,
         colour: bool = True,
-        notify: Notify = ignore,
+        notify: Notify = silent,
     ) -> None:
         self.sources, self._size, self._colour = tuple(sources), check_size(size), colour
         self._notify, self._told = notify, set[int]()
@@ -51,13 +58,11 @@ class FaceFiles:
         *,
         size: tuple[int, int] | None = None,
         colour: bool = True,
-        notify: Notify = ignore,
+        notify: Notify = silent,
     ) -> "FaceFiles":
         """Return every image below a folder. `notify` is told of each file that is passed over."""
         check_size(size)
-        sources = [source for source in find_sources([folder]) if is_image(source, notify)]
-        if not sources:
-            raise ValueError(f"{folder} holds no images; name a folder that does")
+        sources = only_images(find_sources([folder]), notify)
         return FaceFiles(sources, size=size, colour=colour, notify=notify)
 
     def labels(self, rule: str = "auto") -> tuple[str, ...] | None:
@@ -71,7 +76,7 @@ class FaceFiles:
         source = self.sources[index]
         # A file with no image suffix was read, and remarked on, when it was listed.
         is_new = source.required and index not in self._told
-        picture = source._replace(required=True).read(self._notify if is_new else ignore)
+        picture = source._replace(required=True).read(self._notify if is_new else silent)
         assert picture is not None
         if picture.frames > 1:
             self._told.add(index)
@@ -99,7 +104,7 @@ def load_faces(
     labels: str = "auto",
     size: tuple[int, int] | None = None,
     colour: bool = False,
-    notify: Notify = ignore,
+    notify: Notify = silent,
 ) -> Faces:
     """Read every image below a folder as a face.
 
@@ -111,10 +116,5 @@ def load_faces(
         notify: Told of each file that is passed over.
     """
     files = FaceFiles.below(folder, size=size, colour=colour, notify=notify)
-    images = [files[index] for index in range(len(files))]
-    return Faces(stacked(images, colour=colour), files.labels(labels), files.sources)
-
-
-def stacked(images: Sequence[np.ndarray], *, colour: bool) -> np.ndarray:
-    """Return images as one array. With `colour`, grey ones become RGB."""
-    return np.stack([np.dstack([x] * 3) if colour and x.ndim == 2 else x for x in images])
+    images = [as_rgb(files[row]) if colour else files[row] for row in range(len(files))]
+    return Faces(np.stack(images), files.labels(labels), files.sources)

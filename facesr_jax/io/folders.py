@@ -4,7 +4,7 @@ import os
 import re
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple, get_args
 
@@ -12,10 +12,10 @@ from facesr_jax.io.files import PathLike, real_path
 from facesr_jax.io.images import NotAnImageError, read_picture
 from facesr_jax.io.names import as_stored, composed, folded, shortened
 from facesr_jax.io.picture import Picture
+from facesr_jax.progress import Notify
 from facesr_jax.settings import unknown_name
 
 LabelRule = Literal["auto", "folders", "prefix", "stem", "none"]
-Notify = Callable[[str], None]
 
 IMAGE_SUFFIXES = {
     *(".png", ".apng", ".gif", ".bmp", ".tif", ".tiff", ".pgm", ".ppm", ".pbm", ".pnm"),
@@ -71,8 +71,9 @@ class Source(NamedTuple):
         return picture
 
 
-def ignore(message: str) -> None:
-    """Say nothing."""
+def no_images(folder: PathLike) -> ValueError:
+    """Return the error for a folder with nothing to work on."""
+    return ValueError(f"{folder} holds no images; name a folder that does")
 
 
 def find_sources(inputs: Iterable[PathLike], *, outside: PathLike | None = None) -> list[Source]:
@@ -89,7 +90,7 @@ def find_sources(inputs: Iterable[PathLike], *, outside: PathLike | None = None)
                 for path in _walk(given, skipped)
             ]
             if not found:
-                raise ValueError(f"{given} holds no images; name a folder that does")
+                raise no_images(given)
         else:
             found = [Source(given, Path(given.name), required=True)]
         for source in found:
@@ -154,6 +155,13 @@ def is_image(source: Source, notify: Notify) -> bool:
         return source.required or source.read(notify) is not None
     except ValueError:
         return True
+
+
+def only_images(sources: Sequence[Source], notify: Notify) -> list[Source]:
+    """Return the sources that are images, refusing a list with none."""
+    if not (images := [source for source in sources if is_image(source, notify)]):
+        raise no_images(sources[0].path.parents[len(sources[0].relative.parts) - 1])
+    return images
 
 
 def label_sources(

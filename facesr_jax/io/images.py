@@ -52,6 +52,8 @@ def read_picture(path: PathLike) -> Picture:
     except _TOO_LARGE:
         limit = f"{MOST_PIXELS // 10**6} megapixels"
         raise ValueError(f"{path} has more than {limit}; crop or shrink it") from None
+    except ModuleNotFoundError:
+        raise ValueError(f'{path} is HEIC; run pip install ".[heic]" in the checkout') from None
     except MemoryError:
         raise ValueError(f"{path} does not fit in memory; crop or shrink it") from None
     except Exception as error:  # The decoders raise errors of many types.
@@ -117,6 +119,6 @@ def read_origin(path: PathLike) -> str | None:
 
 def quieten_decoders() -> None:
     """Silence the decoders' remarks on odd files, for the whole process. Errors are raised."""
-    warnings.filterwarnings("ignore", module=r"(PIL|tifffile|pi_heif)\b")
+    warnings.filterwarnings("ignore", module=r"(PIL|tifffile|pillow_heif)\b")
     for name in ("PIL", "tifffile", "imagecodecs"):
         logging.getLogger(name).setLevel(logging.CRITICAL)

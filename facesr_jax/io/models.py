@@ -14,20 +14,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from facesr_jax.io import format1
+from facesr_jax.io import migrations
 from facesr_jax.io.files import PathLike, whole_file
 from facesr_jax.io.trees import RefusalError, decode, encode, encode_arrays
-from facesr_jax.io.types import Types, own_types
-from facesr_jax.model import Model, check_memory
+from facesr_jax.io.types import Types, is_shipped, own_types
+from facesr_jax.model import Model
 from facesr_jax.ops.operators import Operator
-from facesr_jax.pipeline import hallucinate
-from facesr_jax.recognition import Matcher
-from facesr_jax.recognition.gallery import Gallery
-from facesr_jax.recognition.recogniser import Calibration, Recogniser, check_rate
+from facesr_jax.pipeline import Pipeline, check_memory, hallucinate
+from facesr_jax.recognition import Calibration, Gallery, Matcher, PatchGallery, Roster, check_rate
 from facesr_jax.recognition.roster import WIDTHS
 from facesr_jax.settings import inner_parts
-from facesr_jax.stages import Stage, Training
-from facesr_jax.stages.arrays import Arrays, frozen
+from facesr_jax.stages import Arrays, Stage, Training, frozen
 
 FORMAT = 2
 MOST_BYTES = 16 * 2**30
@@ -41,7 +38,8 @@ Entries = dict[str, np.ndarray]
 def save(model: Model, path: PathLike) -> None:
     """Write a model to exactly `path`, whole or not at all. One that would not load is refused."""
     header, entries = _contents(model)
-    own = own_types({type(inner) for part in model.parts for _, inner in inner_parts(part)})
+    kinds = {type(inner) for part in model.parts for _, inner in inner_parts(part)}
+    own = own_types(kind for kind in kinds if not is_shipped(kind))
     try:
         again = _model(json.loads(json.dumps(header)), entries, own)
     except (*_DAMAGE, AttributeError) as error:
@@ -70,12 +68,13 @@ def load(path: PathLike, *, stages: Sequence[type] = (), operators: Sequence[typ
                 "upgrade facesr_jax"
             )
         if header["format"] == 1:
-            model = format1.with_isolation(_model(format1.migrated(header, own), entries, own))
+            header = migrations.from_format_1(header, own)
+            model = migrations.with_isolation(_model(header, entries, own))
         else:
             model = _model(header, entries, own)
         # Tracing finds arrays that do not fit their settings now, not in the middle of a job.
-        shape = model.degradation.input_shape(_any_shape(model.shape, model.degradation))
-        jax.eval_shape(hallucinate, model, jax.ShapeDtypeStruct(shape, jnp.result_type(float)))
+        shape = model.degradation.input_shape(model.sample_shape)
+        jax.eval_shape(hallucinate, model.pipeline, np.zeros(shape, np.float32))
     except RefusalError as error:
         raise ValueError(f"{path} cannot be loaded: {error}") from None
     except (*_DAMAGE, AttributeError, MemoryError, NotImplementedError, RecursionError):
@@ -166,18 +165,19 @@ def _model(header: Mapping[str, Any], entries: Entries, own: Types) -> Model:
     if not all(isinstance(part, kind) for parts, kind in roles for part in parts):
         raise ValueError("a part is in the wrong place")
     gallery = _gallery(header["gallery"], *(read(header["gallery"][n]) for n in ("faces", "lows")))
+    bare = Pipeline(degradation, stages, (), shape, colour)
     try:
-        check_memory(degradation, stages + matchers, shape or (128, 128), max(len(gallery), 1))
+        check_memory(stages + matchers, degradation.scale, bare.sample_shape, len(gallery))
     except ValueError as error:
         raise RefusalError(str(error)) from None
 
     arrays = tuple(
-        frozen(read(node, skeleton=partial(_skeleton, stage, degradation, shape, colour)))
+        frozen(read(node, skeleton=partial(_skeleton, stage, bare)))
         for stage, (_, node) in zip(stages, header["stages"], strict=True)
     )
-    is_roster = shape is None and bool(matchers)
+    kind, limits = (Roster, len(WIDTHS)) if matchers and not shape else (PatchGallery, 2)
     calibration = Calibration(
-        read(header["calibration"]["thresholds"]).reshape(len(WIDTHS) if is_roster else 2),
+        read(header["calibration"]["thresholds"]).reshape(limits),
         jnp.asarray(read(header["calibration"]["isolation"])),
         check_rate(header["calibration"]["false_accepts"]),
         tuple((int(a), int(b)) for a, b in header["calibration"]["conflicts"]),
@@ -187,12 +187,17 @@ def _model(header: Mapping[str, Any], entries: Entries, own: Types) -> Model:
         raise ValueError("a matcher's description does not have a row for each face")
     if len(calibration.isolation) not in (0, len(gallery.identities)):
         raise ValueError("the calibration is for other people")
-    recogniser = Recogniser(gallery, matchers, descriptions, calibration)
-    mean_face, learned_from = read(header["mean_face"]), tuple(map(str, header["learned_from"]))
     sizes = read(header.get("uncertainty"))
-    sizes = None if sizes is None else sizes.reshape(2)
     return Model(
-        degradation, stages, arrays, recogniser, mean_face, shape, colour, learned_from, sizes
+        degradation,
+        stages,
+        arrays,
+        shape,
+        colour,
+        None if sizes is None else sizes.reshape(2),
+        recogniser=kind(gallery, matchers, descriptions, calibration),
+        mean_face=read(header["mean_face"]),
+        learned_from=tuple(map(str, header["learned_from"])),
     )
 
 
@@ -205,19 +210,14 @@ def _gallery(table: Mapping[str, Any], faces: jax.Array, lows: jax.Array | None)
     return Gallery(faces, identities, people, files, lows)
 
 
-def _any_shape(shape: tuple[int, int] | None, degradation: Operator) -> tuple[int, int]:
-    return shape or (8 * degradation.scale, 8 * degradation.scale)
-
-
-def _skeleton(
-    stage: Stage, degradation: Operator, shape: tuple[int, int] | None, colour: bool
-) -> Arrays:
+def _skeleton(stage: Stage, pipeline: Pipeline) -> Arrays:
     """Return the structure of a stage's arrays, from its own code and without computing any."""
 
     def trace() -> Arrays:
-        key, planes = jax.random.key(0), (3,) * (colour and stage.takes_colour)
-        faces = jnp.zeros((2, *planes, *_any_shape(shape, degradation)))
-        return frozen(stage.skeleton(key, Training.of(key, faces, np.arange(2), degradation)))
+        key, planes = jax.random.key(0), (3,) * (pipeline.colour and stage.takes_colour)
+        faces = jnp.zeros((2, *planes, *pipeline.sample_shape))
+        blank = Training.of(key, faces, np.arange(2), pipeline.degradation)
+        return frozen(getattr(stage, "skeleton", stage.fit)(key, blank))
 
     try:
         return jax.eval_shape(trace)
@@ -230,7 +230,7 @@ def _skeleton(
 
 def _check_same_results(model: Model, again: Model) -> None:
     """Refuse a network that holds more than its leaves, such as an array in a closure."""
-    shape = model.degradation.input_shape(_any_shape(model.shape, model.degradation))
+    shape = model.degradation.input_shape(model.sample_shape)
     low = np.random.default_rng(0).random(shape)
     try:
         ours, theirs = (hallucinate(x, low) for x in (model, again))

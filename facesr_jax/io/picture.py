@@ -9,7 +9,7 @@ from jaxtyping import Float
 from PIL import Image, ImageOps
 
 from facesr_jax.io import profiles
-from facesr_jax.ops.colour import LUMA_WEIGHTS
+from facesr_jax.ops.colour import as_grey
 from facesr_jax.ops.resizing import resample
 
 
@@ -66,12 +66,15 @@ class Picture:
         pixels = premultiply(self.pixels, self.alpha) + _like(self.pixels, 1 - self.alpha)
         return dataclasses.replace(self, pixels=pixels, alpha=None)
 
+    def part(self, region: tuple[slice, ...]) -> "Picture":
+        """Return some rows and columns of the picture."""
+        alpha = None if self.alpha is None else self.alpha[region]
+        return dataclasses.replace(self, pixels=self.pixels[region], alpha=alpha)
+
     def resized(self, shape: tuple[int, int]) -> "Picture":
         """Return the picture at another size, by bicubic interpolation, at the same print size."""
-        dpi = self.dpi and (
-            self.dpi[0] * shape[1] / self.shape[1],
-            self.dpi[1] * shape[0] / self.shape[0],
-        )
+        down, across = np.divide(shape, self.shape).tolist()
+        dpi = self.dpi and (self.dpi[0] * across, self.dpi[1] * down)
         if self.alpha is None:
             return dataclasses.replace(self, pixels=resample(self.pixels, shape), dpi=dpi)
         alpha = resample(self.alpha, shape)
@@ -101,9 +104,8 @@ class Picture:
         padded, (height, width) = np.pad(self.alpha, 2, mode="edge"), self.shape
         step = np.zeros(self.shape, np.float32)
         for top, left in np.ndindex(5, 5):
-            step = np.maximum(
-                step, abs(padded[top : top + height, left : left + width] - self.alpha)
-            )
+            near = padded[top : top + height, left : left + width]
+            step = np.maximum(step, abs(near - self.alpha))
         return resample((1 - step) / np.maximum(self.alpha, 0.25), shape).clip(0)
 
     def lightened(self, change: Float[np.ndarray, "h w *channels"]) -> "Picture":
@@ -118,11 +120,6 @@ class Picture:
         profile = self.profile if self.pixels.ndim == 3 else None
         matters = profile and profiles.space(profile) == "rgb" and not profiles.is_srgb(profile)
         return profile if matters else None
-
-
-def as_grey(pixels: Float[np.ndarray, "h w *channels"]) -> Float[np.ndarray, "h w"]:
-    """Return the luma of grey or RGB pixels."""
-    return pixels if pixels.ndim == 2 else pixels @ LUMA_WEIGHTS
 
 
 def premultiply(pixels: np.ndarray, alpha: Float[np.ndarray, "h w"]) -> np.ndarray:

@@ -12,9 +12,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from facesr_jax.io.types import SHIPPED, Types
-from facesr_jax.settings import Function, is_part, setting_values, unknown_name, with_settings
-from facesr_jax.stages.arrays import named_leaves, thawed
+from facesr_jax.io.migrations import counting_groups_as_saved
+from facesr_jax.io.types import SHIPPED, Types, is_shipped
+from facesr_jax.settings import is_part, setting_values, unknown_name, with_settings
+from facesr_jax.stages import named_leaves, thawed
 
 # NumPy's own files cannot hold these, so their bits are stored as integers.
 _NARROW_FLOATS = {name: getattr(jnp, name) for name in ("bfloat16", "float8_e4m3fn", "float8_e5m2")}
@@ -30,17 +31,15 @@ def encode(value: Any, name: str, entries: dict[str, np.ndarray]) -> Any:
         return _encode_array(value, name, entries)
     if value is None or type(value) in (bool, int, float, str):
         return value
-    if isinstance(value, Function):
+    if isinstance(value, jax.tree_util.Partial):
         raise ValueError("a model file cannot hold a function; subclass Embedder under @fs.pytree")
     if is_part(value):
         kind, values = type(value), setting_values(value).items()
         settings = {key: encode(x, f"{name}.{key}", entries) for key, x in values}
-        own = {} if SHIPPED.get(kind.__name__) is kind else {"own": True}
+        own = {} if is_shipped(kind) else {"own": True}
         return {"type": kind.__name__, "settings": settings} | own
     if type(value) is dict and all(type(key) is str for key in value):
-        return {
-            "dict": {key: encode(value[key], f"{name}.{key}", entries) for key in sorted(value)}
-        }
+        return {"dict": {n: encode(value[n], f"{name}.{n}", entries) for n in sorted(value)}}
     if type(value) in (list, tuple):
         items = [encode(x, f"{name}.{index}", entries) for index, x in enumerate(value)]
         return items if type(value) is list else {"tuple": items}
@@ -79,7 +78,8 @@ def decode(
             return tuple(map(inner, items))
         case {"type": name, "settings": settings}:
             kind = _find(name, own if node.get("own") else SHIPPED)
-            return build(kind, {key: inner(x) for key, x in settings.items()})
+            settings = {key: inner(x) for key, x in settings.items()}
+            return build(counting_groups_as_saved(kind, settings), settings)
         case {"leaves": items}:
             leaves, structure = inner(items), skeleton()
             names = named_leaves(structure)

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 
 from facesr_jax import recognition, stages
-from facesr_jax.networks.identity import Embedder
 from facesr_jax.ops import operators
 
 Types = dict[str, type]
@@ -19,7 +18,9 @@ def declared_types(values: Iterable[object]) -> Types:
     classes = [value for value in values if isinstance(value, type)]
     declared = [kind for kind in classes if vars(kind).get("_declared_as_pytree") == kind]
     return {
-        kind.__name__: kind for kind in declared if issubclass(kind, (*STEPS, *OPERATORS, Embedder))
+        kind.__name__: kind
+        for kind in declared
+        if issubclass(kind, (*STEPS, *OPERATORS, recognition.Embedder))
     }
 
 
@@ -36,9 +37,12 @@ def own_types(*lists: Iterable[type]) -> Types:
     return types
 
 
+def is_shipped(kind: type) -> bool:
+    """Return whether a type is this package's own."""
+    return kind.__module__.startswith("facesr_jax.")
+
+
 SHIPPED = declared_types(
-    getattr(package, name)
-    for package in (operators, stages, recognition)
-    for name in package.__all__
+    value for package in (operators, stages, recognition) for value in vars(package).values()
 )
 """Every one that its package exports."""

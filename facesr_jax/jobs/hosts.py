@@ -1,53 +1,37 @@
-"""Share a job among several hosts, which each keep one connection to process 0.
+"""Share a job among several hosts. `jax.distributed` finds them, and ends all if one dies."""
 
-A connection that closes without a farewell tells of a failure at once.
-"""
-
-import ipaddress
+import itertools
 import json
-import queue
+import os
+import re
+import signal
 import socket
 import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, TypeVar
+from unittest import mock
 
 import jax
 import numpy as np
+from jax._src import clusters, distributed
+from jax.experimental import multihost_utils
+from jax.flatten_util import ravel_pytree
 
-from facesr_jax.jobs.cluster import Place
-from facesr_jax.stages.trainer import Peers
+from facesr_jax.training.supervision import Peers
 
 T = TypeVar("T")
 
-_SECONDS_TO_MEET, _SECONDS_TO_GREET = 300, 5
-# A machine that vanishes closes nothing, so the system asks after it: for 2 + 3 x 2 seconds.
-_KEEP_ALIVE = {"TCP_KEEPIDLE": 2, "TCP_KEEPINTVL": 2, "TCP_KEEPCNT": 3, "TCP_USER_TIMEOUT": 8000}
-_FAREWELL = b""
+_SECONDS_TO_JOIN, _SECONDS_OF_SILENCE, _SECONDS_TO_POLL = 300, 10, 0.1
 
 
 class Hosts(Peers):
     """This process's place among those that run one job. The default is a job on one host."""
 
-    def __init__(self, index: int = 0, count: int = 1, links: Sequence["_Link"] = ()) -> None:
-        self.index, self.count, self._links = index, count, links
-
-    @staticmethod
-    def join(place: Place, on_loss: Callable[[str], None]) -> "Hosts":
-        """Meet the other processes. `on_loss` hears, in another thread, of one that has failed."""
-        if place.device is not None:
-            for platform in ("cuda", "rocm"):
-                jax.config.update(f"jax_{platform}_visible_devices", str(place.device))
-        try:
-            others = _accepted(place) if place.index == 0 else {0: _connected(place)}
-        except OSError as error:
-            raise ValueError(
-                f"the {place.count} processes could not meet at {place.host}:{place.port} "
-                f"({error.strerror or error}); check `coordinator=`, and that all of them start"
-            ) from None
-        links = [_Link(index, others[index], on_loss) for index in sorted(others)]
-        return Hosts(place.index, place.count, links)
+    def __init__(self, index: int = 0, count: int = 1) -> None:
+        self.index, self.count, self._turns = index, count, itertools.count()
 
     def share(self, items: Sequence[T]) -> Sequence[T]:
         """Return the items that are this host's to do."""
@@ -55,104 +39,101 @@ class Hosts(Peers):
 
     def gather(self, value: Any) -> list[Any]:
         """Wait for every host's JSON value, and return them in order."""
-        text = self._exchange(json.dumps(value).encode(), lambda parts: b",".join(parts))
-        return json.loads(b"[" + text + b"]")
+        if self.count == 1:
+            return [value]
+        # Hosts may finish hours apart, and a collective would time out.
+        store: Any = distributed.global_state.client
+        turn = next(self._turns)
+        keys = [f"facesr/{turn}/{index}" for index in range(self.count)]
+        store.key_value_set(keys[self.index], json.dumps(value))
+        return [json.loads(_once_ready(partial(store.key_value_try_get, key))) for key in keys]
 
-    def mean(self, values: np.ndarray) -> np.ndarray:
-        """Wait for every host's vector, and return their mean."""
-
-        def average(parts: list[bytes]) -> bytes:
-            return np.mean([np.frombuffer(x, values.dtype) for x in parts], axis=0).tobytes()
-
-        return np.frombuffer(self._exchange(values.tobytes(), average), values.dtype)
-
-    def leave(self) -> None:
-        """Say that this host needs the others no more, and that its end is no failure."""
-        for link in self._links:
-            link.close()
-
-    def _exchange(self, own: bytes, combine: Callable[[list[bytes]], bytes]) -> bytes:
-        if self.index:
-            self._links[0].send(own)
-            return self._links[0].receive()
-        combined = combine([own, *(link.receive() for link in self._links)])
-        for link in self._links:
-            link.send(combined)
-        return combined
+    def mean(self, arrays: Any) -> Any:
+        """Wait for every host's arrays, and return their mean."""
+        if self.count == 1:
+            return arrays
+        flat, unravel = ravel_pytree(arrays)
+        return unravel(multihost_utils.process_allgather(np.asarray(flat)).mean(axis=0))
 
 
-class _Link:
-    """Messages to and from one other process. A thread reads them, and sees a loss at once."""
+@contextmanager
+def joined(
+    coordinator: str | None, count: int | None, index: int | None, stop: Callable[[int], None]
+) -> Iterator[Hosts]:
+    """Meet the other hosts, before any use of a device. JAX detects whatever is not given.
 
-    def __init__(
-        self, other: int, connection: socket.socket, on_loss: Callable[[str], None]
-    ) -> None:
-        connection.settimeout(None)
-        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        for name, value in ({"TCP_NODELAY": 1} | _KEEP_ALIVE).items():
-            if hasattr(socket, name):
-                connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
-        self._connection, self._inbox, self._is_closed = connection, queue.Queue[bytes](), False
-        self._lost = f"process {other} has failed or was stopped"
-        threading.Thread(target=self._listen, args=[on_loss], daemon=True).start()
+    Once any host gets SIGTERM or raises, `stop` is called in a thread, with this host's index.
+    """
+    hosts, has_left = _initialise(coordinator, count, index), threading.Event()
 
-    def send(self, message: bytes) -> None:
-        with suppress(OSError):  # The reading thread reports it.
-            self._connection.sendall(len(message).to_bytes(8) + message)
+    def watch() -> None:
+        for tick in itertools.count():
+            is_stopping = multihost_utils.reached_preemption_sync_point(tick)
+            if is_stopping or has_left.wait(_SECONDS_TO_POLL):
+                break
+        if not (has_left.is_set() or has_failed):
+            stop(hosts.index)
 
-    def receive(self) -> bytes:
-        if (message := self._inbox.get()) == _FAREWELL:
-            raise ValueError("another process has finished already; give all the same command")
-        return message
-
-    def close(self) -> None:
-        self._is_closed = True
-        self.send(_FAREWELL)
-
-    def _listen(self, on_loss: Callable[[str], None]) -> None:
-        with suppress(OSError), self._connection.makefile("rb") as file:
-            while len(head := file.read(8)) == 8:
-                if len(message := file.read(int.from_bytes(head))) < int.from_bytes(head):
-                    break
-                self._inbox.put(message)
-                if message == _FAREWELL:
-                    return
-        if not self._is_closed:
-            on_loss(self._lost)
+    watcher, has_failed = threading.Thread(target=watch, daemon=True), False
+    watcher.start()
+    try:
+        yield hosts
+    except (Exception, KeyboardInterrupt):
+        has_failed = True
+        os.kill(os.getpid(), signal.SIGTERM)  # JAX catches it, and tells the others.
+        watcher.join(_SECONDS_OF_SILENCE)
+        raise
+    finally:
+        has_left.set()
 
 
-def _greeting(index: int, count: int) -> bytes:
-    return f"facesr {index:8} of {count:8}".encode()
+def _initialise(coordinator: Any, count: Any, index: Any) -> Hosts:
+    import resource  # Like jax.distributed, it is not on Windows.
+
+    # A task that was given one GPU knows it as 0, whatever its rank.
+    has_one_gpu = re.fullmatch("[^,]+", os.environ.get("CUDA_VISIBLE_DEVICES", ""))
+    # The address is needed ahead, or process 0 would listen on every interface.
+    address, count, index, devices = clusters.ClusterEnv.auto_detect_unset_distributed_params(
+        coordinator or os.environ.get("JAX_COORDINATOR_ADDRESS"),
+        count,
+        index,
+        [0] if has_one_gpu else None,
+        None,
+        _SECONDS_TO_JOIN,
+    )
+    if address is None or index not in range(count or 0):
+        raise ValueError(
+            "no cluster was found, so give `coordinator=`, `processes=` and a `process_id=` below "
+            "that number together"
+        )
+    if not (parts := re.fullmatch(r"\[?(.+?)\]?:(\d{1,5})", address)):
+        raise ValueError(f"`coordinator=` takes HOST:PORT, like node1:7000, not {address!r}")
+    knock = partial(socket.create_connection, (parts[1], parts[2]), _SECONDS_OF_SILENCE)
+    if index:
+        if not (connection := _once_ready(knock, _SECONDS_TO_JOIN)):
+            raise ValueError(f"process 0 never joined at {address}; check that it starts there")
+        connection.close()
+    # JAX aborts when a host is lost, and a core dump would hold the faces.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    # Only the service's own time limit names who is missing, and `initialize` does not set it.
+    start = partial(
+        distributed._jax.get_distributed_runtime_service, cluster_register_timeout=_SECONDS_TO_JOIN
+    )
+    with mock.patch.object(distributed._jax, "get_distributed_runtime_service", start):
+        jax.distributed.initialize(
+            *(address, count, index, devices),
+            initialization_timeout=2 * _SECONDS_TO_JOIN,
+            heartbeat_timeout_seconds=_SECONDS_OF_SILENCE,
+            coordinator_bind_address=os.environ.get("JAX_COORDINATOR_BIND_ADDRESS", address),
+        )
+    return Hosts(jax.process_index(), count)
 
 
-def _accepted(place: Place) -> dict[int, socket.socket]:
-    expected = {_greeting(index, place.count): index for index in range(1, place.count)}
-    family, *_, address = socket.getaddrinfo(place.host, place.port, type=socket.SOCK_STREAM)[0]
-    if place.is_spread and ipaddress.ip_address(address[0]).is_loopback:
-        raise OSError("here that name is a loopback address, which other machines cannot reach")
-    others, deadline = {}, time.monotonic() + _SECONDS_TO_MEET
-    with socket.create_server(address, family=family, backlog=place.count) as server:
-        while expected:
-            server.settimeout(max(deadline - time.monotonic(), 1e-3))
-            connection = server.accept()[0]
-            connection.settimeout(_SECONDS_TO_GREET)
-            try:
-                greeting = connection.recv(len(_greeting(0, 0)), socket.MSG_WAITALL)
-                others[expected.pop(greeting)] = connection
-            except (OSError, KeyError):  # Whoever that was is no part of this job.
-                connection.close()
-    return others
-
-
-def _connected(place: Place) -> socket.socket:
-    deadline = time.monotonic() + _SECONDS_TO_MEET
-    while True:
-        try:
-            connection = socket.create_connection((place.host, place.port), _SECONDS_TO_GREET)
-        except OSError:
-            if time.monotonic() > deadline:
-                raise
-            time.sleep(0.2)
-        else:
-            connection.sendall(_greeting(place.index, place.count))
-            return connection
+def _once_ready(attempt: Callable[[], T], seconds: float = float("inf")) -> Any:
+    """Return what an attempt gives once it succeeds, or None if it does not in time."""
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        with suppress(OSError, jax.errors.JaxRuntimeError):
+            return attempt()
+        time.sleep(_SECONDS_TO_POLL)
+    return None

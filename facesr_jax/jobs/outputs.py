@@ -8,8 +8,9 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from facesr_jax.io.files import allow_replacing, check_replaceable, hidden_beside, real_path
-from facesr_jax.io.folders import IMAGE_SUFFIXES, Notify, Source, output_names
+from facesr_jax.io.folders import IMAGE_SUFFIXES, Source, output_names
 from facesr_jax.io.names import folded
+from facesr_jax.progress import Notify
 
 
 def plan_outputs(
@@ -28,15 +29,10 @@ def protect(outputs: Sequence[Path], inputs: Sequence[Path], *, replace: bool) -
 
     An output whose name cannot be looked up is left to fail alone, when it is written.
     """
-
-    def identity(path: Path) -> tuple[int, int]:
-        status = os.stat(path)
-        return status.st_dev, status.st_ino
-
     existing = list(filter(os.path.exists, outputs))
-    originals = set(map(identity, filter(os.path.exists, inputs))) if existing else set()
+    originals = set(map(file_identity, filter(os.path.exists, inputs))) if existing else set()
     for path in existing:
-        if identity(path) in originals:
+        if file_identity(path) in originals:
             raise ValueError(f"{path} is an input, and inputs are never replaced; write elsewhere")
         check_replaceable(path)
     if existing and not replace:
@@ -46,6 +42,12 @@ def protect(outputs: Sequence[Path], inputs: Sequence[Path], *, replace: bool) -
     for folder in {target.parent for target in targets}:
         _check_writable(folder)
     allow_replacing(targets, replace)
+
+
+def file_identity(path: Path) -> tuple[int, int]:
+    """Return what is equal for all names of one file."""
+    status = os.stat(path)
+    return status.st_dev, status.st_ino
 
 
 def check_apart(outputs: Sequence[Path]) -> None:

@@ -5,8 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Self, TypeVar
 
-import numpy as np
-
 from facesr_jax.io.folders import Source
 
 T = TypeVar("T")
@@ -66,10 +64,6 @@ class Job:
     def padded(self, items: Sequence[T]) -> list[T]:
         """Fill a short batch with repeats, so that it runs the code compiled for a full one."""
         return [*items, *[items[-1]] * (self.batch_size - len(items))]
-
-    def stack(self, images: Sequence[np.ndarray]) -> np.ndarray:
-        """Return images as one full batch."""
-        return np.stack(self.padded(images))
 
     def write(self, source: Source, action: Callable[[], None]) -> None:
         """Write a source's output in the background."""

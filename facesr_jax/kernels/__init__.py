@@ -11,10 +11,10 @@ from facesr_jax.kernels.devices import (
     replicate,
 )
 from facesr_jax.kernels.elimination import solve_positive
-from facesr_jax.kernels.fusion import add_up, stored, weighted_rows, weighted_sum
+from facesr_jax.kernels.fusion import add_up, materialise, weighted_rows, weighted_sum
 from facesr_jax.kernels.loops import in_rounds, repeat
 from facesr_jax.kernels.messages import reduce_states
-from facesr_jax.kernels.nearby import Places, nearest_rows, search_at_places, with_lengths
+from facesr_jax.kernels.nearby import nearest_rows, search_at_places, with_lengths
 from facesr_jax.kernels.pieces import faces_at_once, map_chunks, map_faces, map_pieces, tile_side
 from facesr_jax.kernels.platforms import targeting
 from facesr_jax.kernels.products import einsum, matmul, pair_distances, screening_error
@@ -36,49 +36,3 @@ from facesr_jax.kernels.working_sets import (
     violating_atoms,
     whole_gram,
 )
-
-__all__ = [
-    "Places",
-    "across_devices",
-    "add_up",
-    "best_rows",
-    "compact",
-    "convolve",
-    "einsum",
-    "faces_at_once",
-    "gram_blocks",
-    "group_winners",
-    "in_rounds",
-    "interleave",
-    "is_worth_screening",
-    "is_worth_sketching",
-    "keeping_sharding",
-    "map_chunks",
-    "map_faces",
-    "map_pieces",
-    "map_queries",
-    "map_signals",
-    "map_some",
-    "matmul",
-    "mean_value_and_grad",
-    "nearest_rows",
-    "pair_distances",
-    "prime_at_most",
-    "reduce_states",
-    "repeat",
-    "replicate",
-    "screening_error",
-    "search_at_places",
-    "signals_at_once",
-    "small_products",
-    "solve_positive",
-    "stored",
-    "targeting",
-    "tile_side",
-    "top_k",
-    "violating_atoms",
-    "weighted_rows",
-    "weighted_sum",
-    "whole_gram",
-    "with_lengths",
-]

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from facesr_jax.kernels.fusion import stored
+from facesr_jax.kernels.fusion import materialise
 from facesr_jax.kernels.products import einsum
 
 _STAGES = 3
@@ -35,7 +35,7 @@ def _eliminate(table: Float[Array, "rows n systems"]) -> Array:
     """Run Gauss-Jordan elimination by columns, dropping the finished rows after each stage."""
     rows, size, _ = table.shape
 
-    @stored
+    @materialise
     def pivot(table: Array, column: Array) -> tuple[Array, Array]:
         row = table[column - (rows - len(table))]
         return table[:, column, None] / row[column], row

@@ -56,7 +56,7 @@ def weighted_rows(
     return weighted_sum(lambda some: jnp.take(table, some, axis=0, mode="clip"), weights, rows)
 
 
-def stored(function: Callable[..., T]) -> Callable[..., T]:
+def materialise(function: Callable[..., T]) -> Callable[..., T]:
     """Have a function's result computed once and stored, however many loops read it.
 
     On a CPU, XLA otherwise recomputes a cheap-looking array inside every loop that reads it, and

@@ -53,9 +53,8 @@ def in_rounds(
         own = jnp.where(is_due, rows, count)
         states = jax.tree.map(lambda x, new: x.at[own].set(new, mode="drop"), states, made)
         kept = jnp.cumsum(goes_on & is_due, dtype=jnp.int32)
-        items = items.at[jnp.where(goes_on & is_due, write + kept - 1, count)].set(
-            rows, mode="drop"
-        )
+        ahead = jnp.where(goes_on & is_due, write + kept - 1, count)
+        items = items.at[ahead].set(rows, mode="drop")
         read, write = read + size, write + kept[-1]
         counters = jnp.where(
             read < end,

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from facesr_jax.kernels.fusion import largest, stored
+from facesr_jax.kernels.fusion import largest, materialise
 
 _LONGEST_WRITTEN_OUT = 32
 
@@ -65,9 +65,9 @@ def group_winners(
         best = jnp.concatenate([best, tagged(padded, even)])
         return largest(best) if len(best) <= _LONGEST_WRITTEN_OUT else best.max(axis=0)
 
-    best = stored(first_round)(scores.ravel())
+    best = materialise(first_round)(scores.ravel())
     if count > even * groups or depth > 1:
-        best = stored(second_round)(best, scores[even * groups :].ravel())
+        best = materialise(second_round)(best, scores[even * groups :].ravel())
     best = best.reshape(groups, columns)
     place = (best.view(integer) & mask).astype(jnp.int32)
     return best, place * groups + jnp.arange(groups, dtype=jnp.int32)[:, None]

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from facesr_jax.kernels.fusion import add_up, stored
+from facesr_jax.kernels.fusion import add_up, materialise
 from facesr_jax.kernels.pieces import chunk_size, map_chunks
 from facesr_jax.kernels.platforms import is_for_cpu
 from facesr_jax.kernels.products import einsum
@@ -52,7 +52,7 @@ def whole_gram(dictionary: Array, ridge: Array) -> Float[Array, "atoms atoms"] |
     return gram + ridge * jnp.eye(len(gram), dtype=gram.dtype)
 
 
-@stored
+@materialise
 def gram_blocks(gram: Array, atoms: Int[Array, "k signals"]) -> Float[Array, "k k signals"]:
     """Return the rows and columns of a symmetric matrix that each signal's atoms name."""
     # Scattered reads are slow, so only one triangle is read, and then mirrored.
@@ -60,7 +60,7 @@ def gram_blocks(gram: Array, atoms: Int[Array, "k signals"]) -> Float[Array, "k 
     places = np.zeros((len(atoms), len(atoms)), np.int32)
     places[first, second] = places[second, first] = np.arange(len(first))
     take = partial(jnp.take, axis=0, mode="clip")
-    return take(stored(take)(gram.ravel(), atoms[first] * len(gram) + atoms[second]), places)
+    return take(materialise(take)(gram.ravel(), atoms[first] * len(gram) + atoms[second]), places)
 
 
 def compact(x: Array) -> Array:
@@ -106,7 +106,7 @@ def violating_atoms(
     return jax.lax.fori_loop(jnp.int32(0), tiles, with_tile, (zeros, zeros.astype(jnp.int32)))
 
 
-@stored
+@materialise
 def interleave(
     strengths: Float[Array, "groups signals"], atoms: Array, vacant: Bool[Array, "k signals"]
 ) -> tuple[Array, Array]:
@@ -123,7 +123,7 @@ def interleave(
         earlier = (is_vacant & (n < places) for n, is_vacant in enumerate(vacant))
         return add_up(map(jnp.int32, ahead)), add_up(map(jnp.int32, earlier))
 
-    ranks, turns = stored(counts)()
+    ranks, turns = materialise(counts)()
 
     def placed(values: Array) -> Array:
         return add_up(jnp.where(r == turns, v, 0) for r, v in zip(ranks, values, strict=True))

@@ -1,6 +1,6 @@
 """A small residual network that works on the input's pixel grid, in plain JAX."""
 
-from typing import Literal
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -16,9 +16,9 @@ Weights = dict[str, Array]
 _PLACES = (16, 14)
 
 
+@partial(jax.jit, static_argnums=range(1, 7))
 def initial_weights(
     key: PRNGKeyArray,
-    *,
     scale: int,
     channels: int,
     blocks: int,
@@ -53,21 +53,11 @@ def initial_weights(
     return weights
 
 
-def role(name: str) -> Literal["hidden", "last", "other"]:
-    """Return whether a weight is a matrix [..., inputs, outputs], and if so of which layers."""
-    if name == "places" or name.endswith("bias"):
-        return "other"
-    return "last" if name in ("exit", "error", "error_exit") else "hidden"
-
-
-def plane_count(weights: Weights) -> int:
-    """Return 1 for a grey network, and 3 for one in colour."""
-    return weights["exit"].shape[1] // weights["error_exit"].shape[1]
-
-
+@partial(jax.jit, static_argnames=("planes", "scale", "places"))
 def adapted(weights: Weights, *, planes: int, scale: int, places: bool) -> Weights:
     """Return a network of another form, which does to grey images about what this one does."""
-    old_planes, old_scale = plane_count(weights), round(weights["error_exit"].shape[1] ** 0.5)
+    pixels = weights["error_exit"].shape[1]
+    old_planes, old_scale = weights["exit"].shape[1] // pixels, round(pixels**0.5)
     channels = weights["entry"].shape[1]
     larger, smaller = (
         np.kron(*[resize_matrix(source, target, "bilinear")] * 2)
@@ -88,13 +78,6 @@ def adapted(weights: Weights, *, planes: int, scale: int, places: bool) -> Weigh
     }
     known = made.pop("places", jnp.zeros((channels, *_PLACES)))
     return made | {"places": known} if places else made
-
-
-def operations(weights: Weights) -> float:
-    """Return the multiplications and additions for each input pixel, with direct convolutions."""
-    coarse = ("down", "coarse_expand", "coarse_mix", "up")
-    sizes = (x.size / (4 if n in coarse else 1) for n, x in weights.items() if n != "places")
-    return 2 * sum(sizes)
 
 
 def predict(

@@ -1,6 +1,6 @@
 """Operators from arrays to arrays, for building pipelines of your own."""
 
-from facesr_jax.ops.colour import luma, recolour
+from facesr_jax.ops.colour import luma
 from facesr_jax.ops.exemplars import Bank
 from facesr_jax.ops.filters import bilateral, derivatives, gaussian_blur, laplacian, normalised_band
 from facesr_jax.ops.operators import Degradation
@@ -24,7 +24,6 @@ __all__ = [
     "luma",
     "normalised_band",
     "raster_scan",
-    "recolour",
     "resize",
     "warp",
 ]

@@ -1,10 +1,8 @@
-"""Luma, and colour images rebuilt around a new luma."""
+"""Luma and chroma."""
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
-
-from facesr_jax.ops.resizing import resize
 
 LUMA_WEIGHTS = np.array([0.299, 0.587, 0.114], np.float32)
 """ITU-R BT.601, as in Pillow and JPEG."""
@@ -39,9 +37,11 @@ def _mixed(matrix: np.ndarray, planes: Array, axis: int) -> Array:
     return jnp.stack([a * first + b * second + c * third for a, b, c in matrix.tolist()], axis)
 
 
-def recolour(
-    grey: Float[Array, "*batch H W"], rgb: Float[Array, "*batch h w 3"]
-) -> Float[Array, "*batch H W 3"]:
-    """Return the colour image with the luma `grey` and the interpolated chroma of `rgb`."""
-    chroma = jnp.moveaxis(rgb - luma(rgb)[..., None], -1, 0)
-    return grey[..., None] + jnp.moveaxis(resize(chroma, (grey.shape[-2], grey.shape[-1])), 0, -1)
+def as_grey(pixels: Float[np.ndarray, "h w *channels"]) -> Float[np.ndarray, "h w"]:
+    """Return the luma of one grey or RGB picture, on the host."""
+    return pixels if pixels.ndim == 2 else pixels @ LUMA_WEIGHTS
+
+
+def as_rgb(pixels: Float[np.ndarray, "h w *channels"]) -> Float[np.ndarray, "h w 3"]:
+    """Return one grey or RGB picture as RGB, on the host."""
+    return np.dstack([pixels] * 3) if pixels.ndim == 2 else pixels

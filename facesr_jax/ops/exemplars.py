@@ -193,7 +193,9 @@ class Bank:
         def used(patches: Array, found: Array, faces: Array) -> Any:
             image, row, column = jnp.unravel_index(found, (len(self._details), rows, columns))
             matches = Matches(image, row * self.grid.stride, column * self.grid.stride)
-            return use(matches, bank[found] - patches[:, None], self._barred(image, hidden, faces))
+            return use(
+                matches, bank[found] - patches[:, None], self._is_hidden(image, hidden, faces)
+            )
 
         patches = queries.reshape(-1, width)
         found = (
@@ -229,12 +231,12 @@ class Bank:
                     for start, steps in zip(corners.T, _split(move, moves), strict=True)
                 )
                 rows = jax.vmap(partial(jnp.take, mode="clip"))(slots, move) * images + image
-                barred = self._barred(image, hidden, jnp.arange(batch))
-                matches, rows, patches, barred = jax.tree.map(
+                is_hidden = self._is_hidden(image, hidden, jnp.arange(batch))
+                matches, rows, patches, is_hidden = jax.tree.map(
                     lambda x: x.reshape(-1, x.shape[-1]),
-                    (Matches(image, top, left), rows, patches, barred),
+                    (Matches(image, top, left), rows, patches, is_hidden),
                 )
-                results = use(matches, _offsets(table.rows, rows, patches), barred)
+                results = use(matches, _offsets(table, rows, patches), is_hidden)
                 return jax.tree.map(lambda x: x.reshape(len(nodes), batch, *x.shape[1:]), results)
 
             each = jnp.arange(len(patches)), corner + tiling.nodes, tiling.slots, patches
@@ -243,7 +245,7 @@ class Bank:
         results = jax.lax.map(in_tile, (tiling.corners, tiling.split(queries)))
         return jax.tree.map(tiling.join, results)
 
-    def _barred(self, image: Array, hidden: Array | None, faces: Array) -> Array:
+    def _is_hidden(self, image: Array, hidden: Array | None, faces: Array) -> Array:
         """Return whether each match is hidden from the input face that it is for."""
         if hidden is None:
             return jnp.zeros_like(image, bool)
@@ -254,7 +256,7 @@ class Bank:
         whole = max(rows, columns) * len(self._moves)
         return Tiling((rows, columns), self.grid.stride, self._moves, most or whole)
 
-    def _table(self, corner: Array, tiling: Tiling) -> kernels.Places:
+    def _table(self, corner: Array, tiling: Tiling) -> Float[Array, "places images d+2"]:
         """Return the features at each of a tile's places."""
         taps, start = self.grid.taps, corner - self._reach - self.grid.margin
         rows, down = np.unique(tiling.tops[:, None] + taps, return_inverse=True)
@@ -271,10 +273,10 @@ class Bank:
 
         places = jnp.asarray(reads.reshape(-1, len(taps) ** 2), jnp.int32)
         floats = 16 * pixels.shape[1] * len(taps) ** 2
-        return kernels.Places.of(kernels.map_pieces(describe, places, floats))
+        return kernels.map_pieces(describe, places, floats)
 
 
-@kernels.stored
+@kernels.materialise
 def _offsets(table: Array, rows: Int[Array, "batch k"], queries: Float[Array, "batch d"]) -> Array:
     table = table.reshape(-1, table.shape[-1])
     return table.at[rows, : queries.shape[1]].get(mode="clip") - queries[:, None]

@@ -1,5 +1,7 @@
 """Smoothing, derivatives and band splitting."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,15 +12,21 @@ from facesr_jax.ops.linear import separable
 
 def gaussian_blur(images: Float[Array, "*batch H W"], sigma: ArrayLike) -> Array:
     """Return Gaussian-weighted means of the pixels inside each image."""
+    return separable(images, *_gaussian_matrices(images, sigma))
 
-    def matrix(size: int) -> Array:
-        lag = jnp.asarray(np.arange(size) - np.arange(size)[:, None], images.dtype)
-        # The barrier stops the compiler from slowly folding the softmax of a constant sigma.
-        lag = jax.lax.optimization_barrier(lag)
-        weights = jax.nn.softmax(-0.5 * (lag / sigma) ** 2, axis=1)
-        return jnp.where(weights > 1e-12, weights, 0)  # denormal products are slow
 
-    return separable(images, *map(matrix, images.shape[-2:]))
+def _gaussian_matrices(images: Array, sigma: Any) -> list[Any]:
+    def matrix(size: int) -> Any:
+        xp: Any = np
+        lag: Any = np.arange(size) - np.arange(size)[:, None]
+        if isinstance(sigma, jax.Array):
+            # The barrier stops the compiler from slowly folding the weights of a constant sigma.
+            lag, xp = jax.lax.optimization_barrier(jnp.asarray(lag, images.dtype)), jnp
+        weights = xp.exp(-0.5 * (lag / sigma) ** 2)
+        weights = xp.where(weights > 1e-12, weights, 0)  # denormal products are slow
+        return weights / weights.sum(axis=1, keepdims=True)
+
+    return list(map(matrix, images.shape[-2:]))
 
 
 def _shifted(images: Array, reach: int, down: int, across: int) -> Array:
@@ -57,8 +65,9 @@ def normalised_band(
 
     `floor` is the least contrast, which keeps flat regions from turning into amplified noise.
     """
-    band = images - gaussian_blur(images, cutoff)
-    contrast = jnp.sqrt(gaussian_blur(band**2, cutoff) + jnp.square(floor))
+    blur = _gaussian_matrices(images, cutoff)
+    band = images - separable(images, *blur)
+    contrast = jnp.sqrt(separable(band**2, *blur) + jnp.square(floor))
     return band / contrast, contrast
 
 

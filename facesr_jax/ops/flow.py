@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from facesr_jax.kernels import add_up, stored
+from facesr_jax.kernels import add_up, materialise
 from facesr_jax.ops.linear import separable
 from facesr_jax.ops.resizing import centre_offsets, resize
 
@@ -35,7 +35,7 @@ def optical_flow(reference: Float[Array, "h w"], other: Float[Array, "h w"]) -> 
     for pair in reversed(levels):
         zoom = np.divide(pair.shape[1:], flow.shape[1:])[:, None, None].astype(flow.dtype)
         flow = zoom * resize(flow, (pair.shape[1], pair.shape[2]), "bilinear")
-        step = partial(_improved, stored(partial(local_mean, sigma=_SMOOTHING))(pair))
+        step = partial(_improved, materialise(partial(local_mean, sigma=_SMOOTHING))(pair))
         flow = jax.lax.fori_loop(0, _STEPS * (2 if pair is levels[-1] else 1), step, flow)
     return flow
 
@@ -76,14 +76,12 @@ def _along_rows(images: Array, sigma: float) -> Array:
 def _improved(pair: Float[Array, "2 h w"], _: int, flow: Flow) -> Flow:
     """Solve for the flow that is constant in each window, the frames being linearised here."""
     reference, other = pair
-    moved, inside = stored(sampled)(other, flow)
+    moved, inside = materialise(sampled)(other, flow)
     wide = jnp.pad((reference + moved) / 2, 1, mode="edge")
     down, across = (wide[2:, 1:-1] - wide[:-2, 1:-1]) / 2, (wide[1:-1, 2:] - wide[1:-1, :-2]) / 2
     error = moved - reference
-    target, weight = (
-        down * flow[0] + across * flow[1] - error,
-        inside / (1 + (error / _OUTLIER) ** 2),
-    )
+    target = down * flow[0] + across * flow[1] - error
+    weight = inside / (1 + (error / _OUTLIER) ** 2)
     terms = weight * jnp.stack([down**2, down * across, across**2, down * target, across * target])
     sums = local_mean(terms, _WINDOW) + _WIDE_SHARE * local_mean(terms, _WIDE_WINDOW)
     a, b, c, p, q = sums + _WHOLE_SHARE * terms.mean(axis=(1, 2), keepdims=True)

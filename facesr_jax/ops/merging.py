@@ -1,15 +1,16 @@
 """Merge frames into one enlargement, in which their noise and their aliasing cancel."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, Float
 
-from facesr_jax.kernels import add_up, map_pieces, stored
+from facesr_jax.kernels import add_up, map_pieces, materialise
 from facesr_jax.ops.flow import local_mean, optical_flow, sampled
+from facesr_jax.ops.resizing import cubic
 
 Frames = Float[Array, "frames h w channels"]
 
@@ -22,6 +23,7 @@ _LEAST_DIFFERENCE = 1 / 255
 _LEAST_AGREEMENT = 0.35
 # Enough for the cubic kernel, from any subpixel of a cell.
 _TAPS = 5
+_COARSE_SIDE = 96
 
 
 class Registration(NamedTuple):
@@ -38,8 +40,36 @@ class Registration(NamedTuple):
     gain: Float[Array, "frames channels"]
 
 
+@partial(jax.jit, static_argnums=3)
+def merge(reference: Array, frames: Frames, counts: Array, scale: int) -> Array:
+    """Return the reference's enlargement, with what the frames add to it: a first estimate."""
+    return merged(reference, frames, register(reference, frames, counts), scale)
+
+
+def coarse_moves(reference: Any, frames: Any, side: int) -> Any:
+    """Return each frame's flow on a coarse grid, or zeros if the picture is one tile of `side`."""
+    if max(reference.shape[:2]) <= side:
+        return np.zeros((len(frames), 2, 1, 1), np.float32)
+    step = min(-(-max(reference.shape[:2]) // _COARSE_SIDE), *reference.shape[:2])
+    rows, columns = (size // step for size in reference.shape[:2])
+    blocks = (x[: rows * step, : columns * step] for x in (reference, *frames))
+    small = jnp.stack([x.reshape(rows, step, columns, -1).mean(axis=(1, 3)) for x in blocks])
+    return step * _flows(small[0], small[1:])
+
+
+@partial(jax.jit, static_argnums=(2, 3))
+def followed(moves: Array, corner: Array, size: tuple[int, ...], shape: tuple[int, ...]) -> Array:
+    """Return the corner of each frame's window that shows what the reference's window does."""
+    sizes, whole = np.array(size), np.array(shape[:2])
+    row, column = ((corner + sizes / 2) / whole * np.array(moves.shape[2:])).astype(int)
+    return (corner + moves[..., row, column].round().astype(int)).clip(0, whole - sizes)
+
+
+_flows = jax.jit(jax.vmap(optical_flow, (None, 0)))
+
+
 def register(
-    reference: Float[Array, "h w channels"], frames: Frames, counts: ArrayLike = 1
+    reference: Float[Array, "h w channels"], frames: Frames, counts: Array
 ) -> Registration:
     """Return each frame's motion, and where it shows the same as the reference.
 
@@ -51,7 +81,7 @@ def register(
 
     def one(frame: Array) -> Registration:
         flow = optical_flow(reference.mean(axis=-1), frame.mean(axis=-1))
-        moved, inside = stored(sampled)(frame, flow)
+        moved, inside = materialise(sampled)(frame, flow)
         ours, theirs = local_mean(jnp.stack([planes, jnp.moveaxis(moved, -1, 0)]), _DIFFERENCE_BLUR)
         weight = inside
         for _ in range(2):
@@ -83,16 +113,15 @@ def merged(
 
         def add(total: Array, one: tuple[Array, Array, Array]) -> tuple[Array, None]:
             frame, flow, share = one
-            rows, down = stored(partial(_taps, height, scale))(tops[:, None] + flow[:, 0])
-            columns, across = stored(partial(_taps, width, scale))(jnp.arange(width) + flow[:, 1])
-            wide = stored(_combined)(stored(_near)(frame, rows, columns), across)
+            rows, down = materialise(partial(_taps, height, scale))(tops[:, None] + flow[:, 0])
+            middles = jnp.arange(width) + flow[:, 1]
+            columns, across = materialise(partial(_taps, width, scale))(middles)
+            wide = materialise(_combined)(materialise(_near)(frame, rows, columns), across)
             return total + share * _combined(wide, down), None
 
         nothing = jnp.zeros((scale, scale, channels, len(tops), width), frames.dtype)
-        total = jax.lax.scan(add, nothing, (frames, flows.swapaxes(0, 1), weights.swapaxes(0, 1)))[
-            0
-        ]
-        return total.transpose(3, 1, 4, 0, 2)
+        each = frames, flows.swapaxes(0, 1), weights.swapaxes(0, 1)
+        return jax.lax.scan(add, nothing, each)[0].transpose(3, 1, 4, 0, 2)
 
     rows = jnp.arange(height), jnp.moveaxis(flow, 2, 0), jnp.moveaxis(shares, 1, 0)
     made = map_pieces(some_rows, rows, 16 * _TAPS**2 * width)
@@ -116,7 +145,6 @@ def _taps(size: int, scale: int, middles: Float[Array, "h w"]) -> tuple[Array, A
     middles = middles.clip(-0.25, size - 0.75)
     places = jnp.round(middles).astype(int) + np.arange(_TAPS)[:, None, None] - _TAPS // 2
     subpixels = ((np.arange(scale) + 0.5) / scale - 0.5).astype(middles.dtype)
-    x = jnp.abs((places - middles)[:, None] - subpixels[:, None, None])
-    weights = jnp.where(x < 1, (1.5 * x - 2.5) * x**2 + 1, -0.5 * (x - 1) * jax.nn.relu(2 - x) ** 2)
+    weights = cubic((places - middles)[:, None] - subpixels[:, None, None])
     weights *= ((places >= 0) & (places < size))[:, None]
     return places.clip(0, size - 1), weights / add_up(weights)

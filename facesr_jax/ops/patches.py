@@ -47,11 +47,6 @@ class Grid(NamedTuple):
         last = self.patch + 2 * self.margin - 1
         return np.arange(last % self.spacing // 2, last + 1, self.spacing)
 
-    @property
-    def plain(self) -> "Grid":
-        """The same patches, read whole and without context."""
-        return Grid(self.patch, self.stride)
-
     def check(self) -> None:
         """Refuse a grid with gaps."""
         if self.stride > self.patch:

@@ -1,7 +1,7 @@
 """Resizing as two small matrices, with the conventions of Pillow's `Image.resize`."""
 
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -14,12 +14,11 @@ from facesr_jax.ops.linear import separable
 Method = Literal["nearest", "area", "bilinear", "bicubic", "lanczos"]
 
 
-def cubic(offset: np.ndarray) -> np.ndarray:
+def cubic(offset: Any) -> Any:
     """Return Keys' cubic kernel with a = -0.5, which Pillow and MATLAB both use."""
-    x = np.abs(offset)
-    inner = (1.5 * x - 2.5) * x**2 + 1
-    outer = -0.5 * (x - 1) * (x - 2) ** 2
-    return np.where(x < 1, inner, np.where(x < 2, outer, 0.0))
+    x = abs(offset)
+    inner, outer = (1.5 * x - 2.5) * x**2 + 1, -0.5 * (x - 1) * (2 - x).clip(0) ** 2
+    return x.__array_namespace__().where(x < 1, inner, outer)
 
 
 def _box(offset: np.ndarray) -> np.ndarray:

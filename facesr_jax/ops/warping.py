@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from facesr_jax.ops.linear import separable
+from facesr_jax.ops.resizing import cubic
 
 Points = Float[Array, "2 2"]
 
@@ -36,22 +37,13 @@ def move(
         return jnp.sum(images[..., rows[:, None], columns] * down[:, None] * across, axis=(-4, -3))
 
     def matrix(places: Array, weights: Array, size: int) -> Array:
-        return jnp.sum(jax.nn.one_hot(places, size) * weights[..., None], axis=0).reshape(
-            size, size
-        )
+        shares = jax.nn.one_hot(places, size) * weights[..., None]
+        return shares.sum(axis=0).reshape(size, size)
 
     return separable(images, matrix(rows, down, height), matrix(columns, across, width))
 
 
 def _taps(position: Array, size: int) -> tuple[Array, Array]:
     """Return the four pixels around each position, and their Catmull-Rom weights."""
-    whole = jnp.floor(position)
-    t = position - whole
-    weights = [
-        -0.5 * t * (1 - t) ** 2,
-        1 + t**2 * (1.5 * t - 2.5),
-        1 + (1 - t) ** 2 * (-1 - 1.5 * t),
-        -0.5 * t**2 * (1 - t),
-    ]
-    indices = whole.astype(jnp.int32) + jnp.arange(-1, 3)[:, None, None]
-    return indices.clip(0, size - 1), jnp.stack(weights)
+    places = jnp.floor(position).astype(jnp.int32) + jnp.arange(-1, 3)[:, None, None]
+    return places.clip(0, size - 1), cubic(position - places)

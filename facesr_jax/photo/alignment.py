@@ -4,7 +4,7 @@ Eyes are [[x, y], [x, y]] in pixels from the top left corner. The first is the o
 the left if the face were upright.
 """
 
-from functools import cache
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ import optax
 from jaxtyping import Array, Float
 
 from facesr_jax.io.models import builtin_model
+from facesr_jax.model import Model
 from facesr_jax.ops.filters import gaussian_blur, normalised_band
 from facesr_jax.ops.framing import EYE_DISTANCE, EYE_HEIGHT, FRAME_ASPECT, WIDTH_IN_EYE_DISTANCES
 from facesr_jax.ops.resizing import resample
@@ -78,6 +79,12 @@ def cut(image: np.ndarray, corner: np.ndarray, shape: tuple[int, int]) -> np.nda
     return image[np.ix_(rows, columns)]
 
 
+def region_of(box: np.ndarray) -> tuple[slice, slice]:
+    """Return the rows and the columns between two (x, y) corners."""
+    (left, top), (right, bottom) = np.round(box).astype(int)
+    return slice(top, bottom), slice(left, right)
+
+
 def aligned_face(
     image: np.ndarray, eyes: Eyes, shape: tuple[int, int], target: Eyes | None = None
 ) -> np.ndarray:
@@ -113,12 +120,15 @@ def locate_eyes(face: np.ndarray) -> Eyes:
     return max((_register(face, start, None) for start in starts), key=lambda found: found[1])[0]
 
 
+def input_frame(model: Model) -> tuple[tuple[int, int], Eyes]:
+    """Return the height and width of a fitted model's input, and where the eyes lie in it."""
+    *frames, height, width = model.input_shape or ()
+    if frames:
+        raise ValueError("this model takes several frames, and a photograph is one; use another")
+    return (height, width), locate_eyes(np.asarray(model.mean_face)) / model.degradation.scale
+
+
 _warp = jax.jit(warp, static_argnums=3)
-
-
-@cache
-def _mean_face() -> np.ndarray:
-    return np.asarray(builtin_model().mean_face)
 
 
 def _surroundings(
@@ -135,12 +145,11 @@ def _surroundings(
 
 
 def _register(grey: np.ndarray, eyes: Eyes, template: np.ndarray | None) -> tuple[Eyes, float]:
-    template = resample(_mean_face() if template is None else template, _TEMPLATE_SHAPE)
-    near, start = _surroundings(
-        grey, eyes, _SURROUNDINGS, eye_distance(frame_eyes(_TEMPLATE_SHAPE))
-    )
+    face = np.asarray(builtin_model().mean_face if template is None else template)
+    distance = eye_distance(frame_eyes(_TEMPLATE_SHAPE))
+    near, start = _surroundings(grey, eyes, _SURROUNDINGS, distance)
     zoom = eye_distance(start) / eye_distance(eyes)
-    moved, match = _climb(near, start, template, max(zoom, 1.0))
+    moved, match = _climb(near, start, resample(face, _TEMPLATE_SHAPE), max(zoom, 1.0))
     return eyes + (np.asarray(moved) - start) / zoom, float(match)
 
 
@@ -165,9 +174,7 @@ def _climb(image: Array, start: Array, template: Array, pixel: Array) -> tuple[A
 
     optimiser = optax.adam(optax.linear_schedule(0.3, 0.02, _STEPS), b1=0.6)
 
-    def step(
-        state: tuple[Array, optax.OptState], blur: Array
-    ) -> tuple[tuple[Array, optax.OptState], None]:
+    def step(state: tuple[Array, Any], blur: Array) -> tuple[tuple[Array, Any], None]:
         motion, moments = state
         slope = jax.grad(lambda m: 0.0005 * jnp.sum(m**2) - match(m, blur))(motion)
         change, moments = optimiser.update(slope, moments)

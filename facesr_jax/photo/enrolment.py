@@ -1,19 +1,22 @@
 """Add the people in a folder of photographs to a roster."""
 
+import dataclasses
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from facesr_jax.io.files import PathLike
-from facesr_jax.io.folders import Notify, Source, find_sources, ignore, label_sources
+from facesr_jax.io.folders import Source, label_sources
 from facesr_jax.model import Model
-from facesr_jax.photo.detection import Detector, Face, face_at
-from facesr_jax.photo.folders import given_eyes, listed_eyes
+from facesr_jax.people import calibrate
+from facesr_jax.photo.detection import Detector, Face
+from facesr_jax.photo.folders import faces_below
 from facesr_jax.photo.people import portraits
-from facesr_jax.recognition import roster
-from facesr_jax.recognition.enrolment import enroll_profiles
-from facesr_jax.stages.base import Progress, no_progress
+from facesr_jax.progress import Notify, Progress, silent
+from facesr_jax.recognition import Roster
+from facesr_jax.recognition.roster import WIDTHS
+from facesr_jax.training import empty_roster
 
 # Of several faces that agree with a person, the best must be this much nearer than the next.
 _CLEAR_LEAD = 0.7
@@ -35,15 +38,15 @@ def enroll(
     labels: str = "auto",
     detector: Detector | None = None,
     eyes_file: PathLike | None = None,
-    notify: Notify = ignore,
-    progress: Progress = no_progress,
+    notify: Notify = silent,
+    progress: Progress = silent,
 ) -> Model:
     """Return the roster with the people in some photographs, and recalibrated.
 
     Of several faces in a photograph, it takes the one that agrees with the person's others.
 
     Args:
-        model: A roster, such as `empty_roster` returns.
+        model: A roster, or a model for any size that is to become one.
         folder: Where the photographs are, or one of them.
         labels: How files name people, as for `load_faces`. With `auto`, files that are in no
             grouping are each named by their stem, if that holds no number.
@@ -52,26 +55,14 @@ def enroll(
         notify: Told of each file that is passed over.
         progress: Told of each file.
     """
-    if not model.is_roster:
-        raise ValueError("this model is no roster; use enroll with load_aligned_faces")
     label_sources([], labels)
-    sources = find_sources([folder])
-    listed = listed_eyes(eyes_file, folder, sources)
-    detector = detector or (None if eyes_file else Detector())
-    photographs = []
-    for done, source in enumerate(sources, 1):
-        progress("Finding faces", done, len(sources))
-        if (picture := source.read(notify)) is None:
-            continue
-        if source in listed:
-            faces = [face_at(given_eyes(listed, source, picture, eyes_file))]
-        elif detector is None:
-            notify(f"Passed over {source.path}: not in {eyes_file}.")
-            continue
-        else:
-            faces = detector.find(picture)
-        photographs.append(_described(model, source, picture.shown, faces))
-
+    if not isinstance(model.recogniser, Roster):
+        model = empty_roster(model=model)
+    roster = cast(Roster, model.recogniser)
+    found = faces_below(folder, detector, eyes_file, notify, progress)
+    photographs = [
+        _described(model, roster, x, picture.shown, faces) for x, picture, faces, _ in found
+    ]
     names = _names([photograph.source for photograph in photographs], labels, model)
     by_person: dict[str, list[_Photograph]] = {}
     for name, photograph in zip(names, photographs, strict=True):
@@ -80,12 +71,13 @@ def enroll(
         (profile, name, photograph.source.relative.as_posix())
         for name, theirs in by_person.items()
         for photograph in theirs
-        if (profile := _chosen(model, name, photograph, theirs, notify)) is not None
+        if (profile := _chosen(model, roster, name, photograph, theirs, notify)) is not None
     ]
     if not kept:
         raise ValueError(f"no face in {folder} could be enrolled; list the eyes with `eyes_file=`")
     profiles, people, files = zip(*kept, strict=True)
-    return enroll_profiles(model, np.array(profiles), people, files)
+    roster = roster.with_profiles(profiles, people, files)
+    return calibrate(dataclasses.replace(model, recogniser=roster))
 
 
 def _names(sources: Sequence[Source], labels: str, model: Model) -> Sequence[str]:
@@ -102,20 +94,25 @@ def _names(sources: Sequence[Source], labels: str, model: Model) -> Sequence[str
     return label_sources(sources, "stem") or ()
 
 
-def _described(model: Model, source: Source, seen: np.ndarray, faces: list[Face]) -> _Photograph:
+def _described(
+    model: Model, roster: Roster, source: Source, seen: np.ndarray, faces: list[Face]
+) -> _Photograph:
     pairs = zip(faces, portraits(model, seen, faces), strict=True)
-    large = [(face, portrait) for face, portrait in pairs if portrait.width >= roster.WIDTHS[-1]]
+    large = [(face, portrait) for face, portrait in pairs if portrait.width >= WIDTHS[-1]]
     faces, frames = [face for face, _ in large], [portrait.sharp for _, portrait in large]
     if len(faces) == 1:
-        (profile,) = roster.profiles(model, frames)
+        (profile,) = roster.profiles_of(model, frames)
         return _Photograph(source, faces, profile[:1], profile)
-    return _Photograph(
-        source, faces, np.array([roster.vector_of(model, x, x) for x in frames]), None
-    )
+    return _Photograph(source, faces, np.array([roster.vector_of(x, x) for x in frames]), None)
 
 
 def _chosen(
-    model: Model, name: str, photograph: _Photograph, theirs: list[_Photograph], notify: Notify
+    model: Model,
+    roster: Roster,
+    name: str,
+    photograph: _Photograph,
+    theirs: list[_Photograph],
+    notify: Notify,
 ) -> np.ndarray | None:
     """Return the profile of the person's face in one of their photographs, if it can be told."""
     source, faces, vectors, profile = photograph
@@ -123,20 +120,18 @@ def _chosen(
         notify(f"Passed over {source.path}: no face found that is large enough.")
     if len(faces) < 2:
         return profile
-    gallery, (description,) = model.recogniser.gallery, model.recogniser.descriptions
-    rows = np.flatnonzero(np.array(gallery.names) == name)
-    certain = [np.asarray(description["vectors"])[row, :1] for row in rows]
+    certain = list(np.asarray(roster.profiles)[np.array(roster.gallery.names, str) == name, :1])
     certain += [other.vectors for other in theirs if len(other.faces) == 1]
     others = certain or [x.vectors for x in theirs if x is not photograph and x.faces]
     apart = [np.sum((vectors[:, None] - other) ** 2, axis=-1).min(axis=1) for other in others]
     distances = np.median(apart, axis=0) if others else np.full(len(faces), np.inf)
     best, second = np.sort(distances)[:2]
-    limit = roster.same_person_limit(model)
+    limit = roster.same_person_limit
     # Without a photograph of the person alone, a constant companion would agree just as well.
     if not (best < limit and (second > limit or (certain and best < _CLEAR_LEAD * second))):
         notify(f"Passed over {source.path}: of its {len(faces)} faces, none is clearly {name}.")
         return None
-    picture = source.read(ignore)
+    picture = source.read(silent)
     assert picture is not None
     (portrait,) = portraits(model, picture.shown, [faces[distances.argmin()]])
-    return roster.profiles(model, [portrait.sharp])[0]
+    return roster.profiles_of(model, [portrait.sharp])[0]

@@ -57,10 +57,10 @@ def find_blocks(grey: np.ndarray, eyes: Eyes) -> Blocks | None:
     # The edges keep to every fraction of a block too, so the first peak is the one.
     first = np.argmax(on_grid >= _LEAST_ON_GRID)
     peak = first + on_grid[first : first + 32].argmax()
-    side = 1 / frequency[peak]
+    side = 1 / float(frequency[peak])
     side = round(side) if abs(side - round(side)) < 0.01 * side else side
     phases = np.angle(edges @ np.exp(2j * np.pi * np.arange(1, len(face)) / side))
-    return Blocks(float(side), corner + phases / (2 * np.pi) * side)
+    return Blocks(side, corner + phases / (2 * np.pi) * side)
 
 
 def _face(grey: np.ndarray, eyes: Eyes) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,5 @@
-"""Enlarge a whole photograph with the network, and blend a close-up of each face into it."""
+"""Restore a photograph whose faces have been found: plan their close-ups, run, and paste."""
 
-import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,27 +7,21 @@ import numpy as np
 
 from facesr_jax.checks import size_text
 from facesr_jax.io.models import builtin_model
-from facesr_jax.io.picture import Picture, as_grey
+from facesr_jax.io.picture import Picture
 from facesr_jax.model import Model
+from facesr_jax.ops.colour import as_grey, as_rgb
 from facesr_jax.ops.resizing import resample
-from facesr_jax.photo.alignment import Eyes
-from facesr_jax.photo.bursts import merged_shots
-from facesr_jax.photo.close_ups import (
-    CloseUp,
-    Treatment,
-    check_single_frame,
-    close_ups,
-    fade,
-    frame_of,
-    view_of,
-)
-from facesr_jax.stages.base import Progress, no_progress
-from facesr_jax.tiles import Region, scaled, sharpened_crops, tiles_of
+from facesr_jax.photo import close_ups
+from facesr_jax.photo.alignment import Eyes, cut, region_of
+from facesr_jax.photo.pasting import pasted
+from facesr_jax.photo.shots import Shots, check_burst, check_mergeable
+from facesr_jax.photo.views import Treatment, view_of
+from facesr_jax.pipeline.tiles import scaled
+from facesr_jax.progress import Progress, silent
 
 MOST_OUTPUT_PIXELS = 200_000_000
 MOST_STRENGTH = 2
 
-_MARGIN = 0.17
 _TALLEST_THUMBNAIL = 400
 
 
@@ -69,7 +62,7 @@ def restore(
     burst: Sequence[Picture] = (),
     scale: int = 4,
     strength: float = 1.0,
-    progress: Progress = no_progress,
+    progress: Progress = silent,
 ) -> Restoration:
     """Return the photograph at `scale` times its size, sharper and cleaner.
 
@@ -83,80 +76,31 @@ def restore(
         progress: Told of each tile.
     """
     check_enlargement(picture.shape, scale, strength)
-    check_single_frame(model)
+    if burst:
+        check_mergeable(model, picture.shape)
+        check_burst(picture.shape, len(burst) + 1)
     seen = picture.shown
     views = [view_of(seen, np.asarray(eyes, float)) for eyes in faces]
-    start = merged_shots(model, picture, burst) if burst else None
-    looks, general = close_ups(model, views, start), builtin_model() if model.shape else model
-    restored = enlarged(
-        general, picture, looks, start, scale=scale, strength=strength, progress=progress
-    )
-    before = [_thumbnail(_part(picture, _region(view.box)), scale) for view in views]
-    after = [_thumbnail(_part(restored, scaled(_region(view.box), scale)), 1) for view in views]
+    soft = [view for view in views if view.treatment != "already sharp"]
+
+    if model.is_local:
+        shots = Shots(model, seen, [_like(seen, shot.shown) for shot in burst])
+        looks = close_ups.by_network(model, soft, shots)
+    else:
+        shots, looks = Shots(builtin_model(), seen), close_ups.by_fitted_model(model, soft)
+    restored = pasted(picture, shots, looks, scale, strength, progress)
+
+    regions = [region_of(view.box) for view in views]
+    before = [_thumbnail(picture.part(region), scale) for region in regions]
+    after = [_thumbnail(restored.part(scaled(region, scale)), 1) for region in regions]
     return Restoration(restored, before, after, [view.treatment for view in views])
 
 
-def enlarged(
-    model: Model,
-    picture: Picture,
-    looks: Sequence[CloseUp],
-    start: np.ndarray | None,
-    *,
-    scale: int,
-    strength: float,
-    progress: Progress = no_progress,
-) -> Picture:
-    """Return the picture with each tile's result, from a first estimate or else from bicubic."""
-    seen, shape = picture.shown, (picture.shape[0] * scale, picture.shape[1] * scale)
-    restored, gain = dataclasses.replace(picture.resized(shape), frames=1), picture.luma_gain(shape)
-    tiles, own_scale = tiles_of(picture.shape), model.degradation.scale
-    windows = [seen[tile.window] for tile in tiles]
-    starts = None if start is None else [start[scaled(tile.window, own_scale)] for tile in tiles]
-    for done, (number, made) in enumerate(sharpened_crops(model, windows, starts), 1):
-        window, region = windows[number], scaled(tiles[number].kept, scale)
-        size, inner = (scale * window.shape[0], scale * window.shape[1]), tiles[number].inner(scale)
-        image = _with_close_ups(resample(made.image, size)[inner], region, looks, scale)
-        change = (image - resample(window, size)[inner]).T * (strength * gain[region]).T
-        restored.pixels[region] = _part(restored, region).lightened(change.T).pixels
-        progress("Tiles", done, len(tiles))
-    return restored
-
-
-def _with_close_ups(
-    image: np.ndarray, region: Region, looks: Sequence[CloseUp], scale: int
-) -> np.ndarray:
-    """Return one region of the result, with the close-ups that reach it faded in."""
-    corner = np.array([region[1].start, region[0].start])
-    total, claims = np.zeros_like(image), np.full(image.shape[:2], 1e-12, np.float32)
-    for view, pixels, shares in looks:
-        box, frame = scale * view.box - corner, scale * frame_of(view.eyes) - corner
-        shared = np.clip([np.ceil(box[0]), np.floor(box[1])], 0, image.shape[1::-1])
-        if not (shared[1] > shared[0]).all():
-            continue
-        part = _region(shared)
-        source = (shared - box[0]) * pixels.shape[1::-1] / (box[1] - box[0])
-        face, share = (resample(x, image[part].shape[:2], box=source) for x in (pixels, shares))
-        # A fitted model gives luma, and the colour stays the built-in one's.
-        change = face - (image[part] if face.ndim == image.ndim else as_grey(image[part]))
-        across, down = (
-            (np.arange(*shared[:, n]) + 0.5 - frame[0, n]) / np.ptp(frame[:, n]) for n in (0, 1)
-        )
-        # Where faces overlap, each pixel goes mostly to the one whose middle is nearest.
-        claim = np.outer(fade(down, 0.5), fade(across, 0.5)) ** 2
-        weight = share * claim * np.outer(fade(down, _MARGIN), fade(across, _MARGIN))
-        total[part].T[...] += change.T * weight.T
-        claims[part] += claim
-    return image + (total.T / claims.T).T
-
-
-def _region(box: np.ndarray) -> Region:
-    (left, top), (right, bottom) = np.round(box).astype(int)
-    return slice(top, bottom), slice(left, right)
-
-
-def _part(picture: Picture, region: Region) -> Picture:
-    alpha = None if picture.alpha is None else picture.alpha[region]
-    return dataclasses.replace(picture, pixels=picture.pixels[region], alpha=alpha)
+def _like(first: np.ndarray, shot: np.ndarray) -> np.ndarray:
+    """Return a shot in the size of the first, and grey or RGB as that is."""
+    if shot.shape[:2] != (shape := (first.shape[0], first.shape[1])):
+        shot = cut(shot, np.subtract(shot.shape[:2], shape)[::-1] // 2, shape)
+    return as_grey(shot) if first.ndim == 2 else as_rgb(shot)
 
 
 def _thumbnail(picture: Picture, scale: int) -> np.ndarray:

@@ -4,19 +4,17 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
 from facesr_jax.kernels import einsum, map_chunks
-from facesr_jax.model import Model
 from facesr_jax.networks import identity
 from facesr_jax.ops.framing import EYE_DISTANCE, EYE_HEIGHT, FRAME_ASPECT, WIDTH_IN_EYE_DISTANCES
 from facesr_jax.ops.linear import separable
 from facesr_jax.ops.resizing import window_matrix
-from facesr_jax.pipeline import run
+from facesr_jax.pipeline import Pipeline
 from facesr_jax.recognition.matcher import Matcher, Probes
 from facesr_jax.settings import fixed, pytree, traced
-from facesr_jax.stages.arrays import Arrays
+from facesr_jax.stages import Arrays
 
 Faces = Float[Array, "n H W *channels"]
 Vectors = Float[Array, "n d"]
@@ -47,9 +45,9 @@ class Embedding(Matcher):
         if not (self.network is None or callable(self.network)):
             raise ValueError("Embedding.network must be a function from faces to vectors")
 
-    def stages_used(self, model: Model) -> range:
+    def stages_used(self, pipeline: Pipeline) -> int:
         """Return all stages."""
-        return range(len(model.stages))
+        return len(pipeline.stages)
 
     def face_width(self, shape: tuple[int, ...]) -> float:
         """Return how many pixels wide the face in a frame of this height and width is."""
@@ -73,8 +71,8 @@ class Embedding(Matcher):
     ) -> Float[Array, "batch 1 1 people"]:
         """Return one region's votes."""
         model, low, previews, hidden = probes
-        vectors = self.describe(run(model, low, hidden)[0][-1], previews)["vectors"]
-        distances = to_people(vectors, description["vectors"], model.recogniser.gallery.owners)
+        vectors = self.describe(model.run(low, hidden=hidden).image, previews)["vectors"]
+        distances = to_people(vectors, description["vectors"], members.argmax(1), len(members.T))
         if hidden is not None:
             distances += 4 * einsum("bf,fp->bp", hidden.astype(members.dtype), members)
         return jax.nn.softmax(-distances / self.temperature)[:, None, None]
@@ -103,14 +101,16 @@ def unit_vectors(network: Any, chips: identity.Chips) -> Vectors:
     return vectors * jax.lax.rsqrt(jnp.sum(vectors**2, axis=-1, keepdims=True) + 1e-12)
 
 
-def to_people(probes: Vectors, gallery: Vectors, owners: np.ndarray) -> Float[Array, "n people"]:
+def to_people(
+    probes: Vectors, gallery: Vectors, owners: Any, people: int
+) -> Float[Array, "n people"]:
     """Return each probe's squared distance to a typical photograph of each person.
 
     A mean of many photographs lies nearer to everyone, strangers too. The spread that averaging
     took out is therefore put back, and one limit suits people with any number of photographs.
     """
-    counts = np.bincount(owners)
-    means = jax.ops.segment_sum(gallery, owners, len(counts)) / counts[:, None]
-    spread = jnp.sum((gallery - means[owners]) ** 2) / max(len(owners) - len(counts), 1)
+    counts = jnp.bincount(owners, length=people)
+    means = jax.ops.segment_sum(gallery, owners, people) / counts[:, None]
+    spread = jnp.sum((gallery - means[owners]) ** 2) / max(len(owners) - people, 1)
     lengths = jnp.sum(probes**2, axis=1)[:, None] + jnp.sum(means**2, axis=1)
-    return lengths - 2 * einsum("nd,pd->np", probes, means) + (1 - 1 / counts) * spread
+    return lengths - 2 * einsum("nd,pd->np", probes, means) + (spread - spread / counts)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
@@ -62,6 +63,24 @@ class Gallery:
     def owners(self) -> np.ndarray:
         """A number for each face's person. Without labels, each face counts as one."""
         return np.array(self.people or range(len(self)), int)
+
+    def take(self, rows: np.ndarray) -> "Gallery":
+        """Return the gallery of some faces."""
+        names, files = ([texts[row] for row in rows] for texts in (self.names, self.file_names))
+        faces, lows = jax.tree.map(lambda x: x[rows], (self.faces, self.lows))
+        return Gallery.of(faces, names, files, lows)
+
+    def joined(self, more: "Gallery") -> "Gallery":
+        """Return the gallery with another's faces after its own."""
+        faces = jnp.concatenate([self.faces, more.faces])
+        return Gallery.of(faces, self.names + more.names, self.file_names + more.file_names)
+
+    def check_labelled(self) -> None:
+        """Refuse a gallery that people cannot be added to or taken out of."""
+        if not len(self):
+            raise ValueError("this model keeps no gallery; fit the config best, mrf or huang")
+        if not self.identities:
+            raise ValueError("this model has no labels; fit it on a sub-folder for each person")
 
     def inputs(self, degradation: Operator) -> Array:
         """Return each face as an input shows it."""

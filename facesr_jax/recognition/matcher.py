@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 from jaxtyping import Array, Float
 
-from facesr_jax.model import Model
-from facesr_jax.stages.arrays import Arrays
-from facesr_jax.stages.base import Hidden, Low
+from facesr_jax.ops.operators import Low
+from facesr_jax.pipeline import Pipeline
+from facesr_jax.recognition.gallery import Gallery
+from facesr_jax.stages import Arrays, Hidden
 
 
 class Probes(NamedTuple):
@@ -19,7 +20,7 @@ class Probes(NamedTuple):
         hidden: The gallery faces that each must not be compared with.
     """
 
-    model: Model
+    model: Pipeline
     low: Low
     previews: Float[Array, "batch h w"]
     hidden: Hidden
@@ -28,20 +29,13 @@ class Probes(NamedTuple):
 class Matcher:
     """Says whom an input resembles. Subclass it under `@pytree`, and list it beside the stages."""
 
-    def check(self) -> None:
-        """Raise ValueError if the settings do not go together."""
-
-    def working_floats(self, shape: tuple[int, int], scale: int, faces: int) -> int:
-        """Return about how many floats the largest array takes, to refuse absurd settings."""
-        return 0
-
-    def weight(self, model: Model) -> float:
+    def weight(self, gallery: Gallery, input_shape: tuple[int, ...]) -> float:
         """Return how much its votes count. One with under a tenth of the total is not asked."""
         return 1
 
-    def stages_used(self, model: Model) -> range:
-        """Return the indices of the stages that the votes depend on."""
-        return range(0)
+    def stages_used(self, pipeline: Pipeline) -> int:
+        """Return how many of the first stages the votes depend on."""
+        return 0
 
     def describe(self, faces: Float[Array, "n H W"], previews: Float[Array, "n h w"]) -> Arrays:
         """Return a dict of arrays with a row for each face, given sharp and as a preview."""

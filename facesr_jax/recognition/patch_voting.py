@@ -13,7 +13,7 @@ from facesr_jax.ops.patches import Grid, extract, flat_offsets, tap_sums
 from facesr_jax.ops.resizing import resize
 from facesr_jax.recognition.matcher import Matcher, Probes
 from facesr_jax.settings import fixed, pytree, static, traced
-from facesr_jax.stages.arrays import Arrays
+from facesr_jax.stages import Arrays
 
 # A patch with much less power than this for each pixel counts as flat.
 _FLAT_POWER = 0.02
@@ -77,10 +77,10 @@ class PatchVoting(Matcher):
             distances = map_pieces(
                 partial(self._distances, inputs, grid), gallery, 12 * gallery[0].size
             )
-            likeness = ((distances + 0.02) / self.abstention) ** -self.sharpness
-            likeness = einsum("fbrc,fp->brcp", likeness * visible.T[..., None, None], members)
-            likeness /= counts[:, None, None]
-            votes.append(likeness / (likeness.sum(axis=-1, keepdims=True) + 1))
+            similarity = ((distances + 0.02) / self.abstention) ** -self.sharpness
+            similarity = einsum("fbrc,fp->brcp", similarity * visible.T[..., None, None], members)
+            similarity /= counts[:, None, None]
+            votes.append(similarity / (similarity.sum(axis=-1, keepdims=True) + 1))
             weights.append(self._telling(gallery, members, grid))
         shares = jnp.stack(weights)
         return einsum("sbrcp,src->brcp", jnp.stack(votes), shares / shares.sum())

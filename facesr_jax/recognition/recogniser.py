@@ -1,26 +1,49 @@
-"""The part of a model that names people."""
+"""The contract that both recognisers keep: enrol, remove, calibrate and score."""
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any, ClassVar, Self
 
-import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from facesr_jax.model import Model
-from facesr_jax.ops.operators import Operator
-from facesr_jax.recognition.exemplars import refitted_exemplars
+from facesr_jax.pipeline import Pipeline
+from facesr_jax.pipeline.calls import Call
 from facesr_jax.recognition.gallery import Gallery
 from facesr_jax.recognition.matcher import Matcher
 from facesr_jax.recognition.stage_votes import StageVotes
-from facesr_jax.settings import Address, fixed, part_at, pytree
-from facesr_jax.stages.arrays import Arrays
-from facesr_jax.stages.base import Voter
+from facesr_jax.settings import Address, fixed, pytree
+from facesr_jax.stages import Arrays, Voter
 
 LEAST_PEOPLE = 5
 """With fewer people, leaving one out says too little about strangers to set a threshold."""
 
-_LEAST_SHARE = 0.1
+
+@pytree
+class Recognition:
+    """The outcome of `recognize`.
+
+    Attributes:
+        scores: Each person's share of the votes, in the order of `identities`.
+        known: Whether the evidence for the best person passes the calibrated thresholds.
+        identities: The model's people.
+    """
+
+    scores: Float[Array, "*batch people"]
+    known: Bool[Array, "*batch"]
+    identities: tuple[str, ...] = fixed(())
+
+    @property
+    def index(self) -> Int[Array, "*batch"]:
+        """The best match, or if unknown the number of people, which indexes no list of names."""
+        return jnp.where(self.known, self.scores.argmax(axis=-1), len(self.identities))
+
+    @property
+    def identity(self) -> Any:
+        """The name, or None if unknown; nested lists of those for a batch. Not for use in jit."""
+        names = np.array([*self.identities, None], dtype=object)
+        return names[np.asarray(self.index)[None]].tolist()[0]
 
 
 def check_rate(false_accepts: float) -> float:
@@ -37,7 +60,7 @@ class Calibration:
     """What it takes to be named.
 
     Attributes:
-        thresholds: The least score and the least resemblance, or for a roster the greatest squared
+        thresholds: The least score and the least similarity, or for a roster the greatest squared
             distance at each of its widths. Infinite ones name no one.
         isolation: How unlike the others each person is; empty before any calibration.
         false_accepts: The share of strangers that may be named.
@@ -54,16 +77,29 @@ class Calibration:
         """Return the calibration of a model that has had none."""
         return Calibration(jnp.full(2, jnp.inf, float), jnp.zeros(0), check_rate(false_accepts))
 
+    @property
+    def can_name(self) -> bool:
+        """Whether any evidence would be enough. Not for use in jit."""
+        return bool(np.isfinite(np.asarray(self.thresholds)).all())
+
+    def outdated(self) -> Self:
+        """Return one that names no one, in the same shapes, so that compiled code still serves."""
+        return dataclasses.replace(self, thresholds=jnp.full_like(self.thresholds, jnp.inf))
+
 
 @pytree
 class Recogniser:
     """A gallery, the matchers that compare an input with it, and their calibration.
+
+    It may use a pipeline. Methods that change it return that pipeline's arrays too, since
+    exemplars follow the gallery.
 
     Attributes:
         gallery: The faces and their names.
         matchers: The settings of each matcher. A person's score is the weighted mean of theirs.
         descriptions: Each matcher's description of the gallery.
         calibration: When a score is enough for a name.
+        keeps: What it holds of each face, as messages put it.
     """
 
     gallery: Gallery
@@ -71,70 +107,68 @@ class Recogniser:
     descriptions: tuple[Arrays, ...]
     calibration: Calibration
 
-    @staticmethod
-    def of(
-        gallery: Gallery, matchers: Sequence[Matcher], degradation: Operator, false_accepts: float
-    ) -> "Recogniser":
-        """Return a recogniser that has described its gallery, and is not calibrated yet."""
-        descriptions = (
-            _describe(tuple(matchers), gallery.faces, gallery.inputs(degradation), degradation)
-            if matchers
-            else ()
-        )
-        return Recogniser(
-            gallery, tuple(matchers), descriptions, Calibration.naming_no_one(false_accepts)
-        )
+    keeps: ClassVar[str]
 
-    def voters(self, model: Model) -> list[tuple[Matcher, Arrays]]:
+    def voters(self, pipeline: Pipeline) -> list[tuple[Matcher, Arrays]]:
         """Return the matchers with their descriptions, or else the last stage that votes."""
-        stages = [index for index, stage in enumerate(model.stages) if isinstance(stage, Voter)]
+        stages = [index for index, stage in enumerate(pipeline.stages) if isinstance(stage, Voter)]
         listed = list(zip(self.matchers, self.descriptions, strict=True))
         return listed or [(StageVotes(index), {}) for index in stages[-1:]]
 
-    def weighted_voters(self, model: Model) -> list[tuple[Matcher, Arrays, float]]:
-        """Return the `voters` that count for something, each with its share."""
-        voters = self.voters(model)
-        weights = [matcher.weight(model) for matcher, _ in voters]
-        if not any(weights):
-            raise ValueError("no matcher of this model takes inputs of its size; add PatchVoting")
-        least = min(_LEAST_SHARE * sum(weights), max(weights))
-        total = sum(weight for weight in weights if weight >= least)
-        return [(*x, w / total) for x, w in zip(voters, weights, strict=True) if w >= least]
+    def why_unable(self, pipeline: Pipeline) -> str | None:
+        """Return why it cannot rank anyone, if that is so."""
+        raise NotImplementedError
 
-    def follow(self, model: Model, changed: Sequence[Address]) -> Model:
-        """Return the model with nothing left that was made under other values of these settings."""
-        recogniser, rate = self, self.calibration.false_accepts
-        changes_stage = any(0 < index <= len(model.stages) for index, _ in changed)
-        if model.is_roster and len(self.gallery) and changes_stage:
-            raise ValueError(
-                "a roster's vectors were made with its stages as they are; change the model "
-                "first, and then enroll"
-            )
-        is_simulated = self.gallery.faces.size and self.gallery.lows is None
-        if is_simulated and any(
-            _changes_operator(model.degradation, path) for index, path in changed if index == 0
-        ):
-            model = dataclasses.replace(model, arrays=refitted_exemplars(model))
-            recogniser = Recogniser.of(self.gallery, self.matchers, model.degradation, rate)
-        used = {
-            index + 1 for matcher, _ in self.voters(model) for index in matcher.stages_used(model)
-        }
-        if any(index in used or not 0 < index <= len(model.stages) for index, _ in changed):
-            # Only values change, so that code compiled for the model still serves.
-            unreachable = jnp.full_like(self.calibration.thresholds, jnp.inf)
-            calibration = dataclasses.replace(self.calibration, thresholds=unreachable)
-            recogniser = dataclasses.replace(recogniser, calibration=calibration)
-        return dataclasses.replace(model, recogniser=recogniser)
+    def recognize(self, call: Call, low: Array, colour: bool) -> Recognition:
+        """Score and name inputs with any leading axes."""
+        raise NotImplementedError
 
+    def vote_map(self, call: Call, low: Array, colour: bool) -> Float[Array, "*batch R C people"]:
+        """Return each region's votes. By default there is one region."""
+        return self.recognize(call, low, colour).scores[..., None, None, :]
 
-def _changes_operator(degradation: Operator, path: tuple[str, ...]) -> bool:
-    owner = part_at(degradation, path[:-1])
-    return isinstance(owner, Operator) and owner.is_changed_by(path[-1])
+    def baselines(self, call: Call, low: Array, results: Array) -> dict[str, Array]:
+        """Return the scores that simpler methods give to grey inputs and their hallucinations."""
+        return {}
 
+    def calibration_for(self, pipeline: Pipeline, false_accepts: float) -> Calibration:
+        """Return thresholds under which about this share of strangers is named."""
+        raise NotImplementedError
 
-@jax.jit
-def _describe(
-    matchers: tuple[Matcher, ...], faces: Array, lows: Array, degradation: Operator
-) -> tuple[Arrays, ...]:
-    previews = degradation.preview(lows)
-    return tuple(matcher.describe(faces, previews) for matcher in matchers)
+    def enrolled(
+        self, pipeline: Pipeline, faces: ArrayLike, names: Sequence[str], files: Sequence[str]
+    ) -> tuple[tuple[Arrays, ...], Self]:
+        """Add faces, leaving the calibration to be redone."""
+        raise NotImplementedError
+
+    def keeping(self, pipeline: Pipeline, rows: np.ndarray) -> tuple[tuple[Arrays, ...], Self]:
+        """Drop all but these faces, leaving the calibration to be redone."""
+        raise NotImplementedError
+
+    def check_stages_may_change(self) -> None:
+        """Refuse a change to the pipeline's stages, if the gallery could not follow it."""
+
+    def following(
+        self, pipeline: Pipeline, changed: Sequence[Address]
+    ) -> tuple[tuple[Arrays, ...], Self]:
+        """Leave nothing that was made under other values of these settings of a model's parts."""
+        used = max((x.stages_used(pipeline) for x, _ in self.voters(pipeline)), default=0)
+        if all(used < index <= len(pipeline.stages) for index, _ in changed):
+            return pipeline.arrays, self
+        return pipeline.arrays, dataclasses.replace(self, calibration=self.calibration.outdated())
+
+    def why_uncalibrated(self, pipeline: Pipeline) -> str | None:
+        """Return why a recogniser that ranks people names no one, if that is so."""
+        calibration = self.calibration
+        if self.why_unable(pipeline) or calibration.can_name:
+            return None
+        is_one_person = calibration.conflicts and not len(calibration.isolation)
+        why = "its people seem to be one" if is_one_person else "its settings changed"
+        if len(self.gallery.identities) < self.least_people:
+            why = f"it has fewer than {LEAST_PEOPLE} people"
+        return f"The model has no calibration, because {why}: it ranks candidates but names no one."
+
+    @property
+    def least_people(self) -> int:
+        """How many people a calibration needs."""
+        return LEAST_PEOPLE

@@ -1,13 +1,13 @@
 """Recognition by the exemplars that a stage used (Huang, Section 3)."""
 
+import dataclasses
+
 from jaxtyping import Array, Float
 
-from facesr_jax.model import Model
-from facesr_jax.pipeline import run
+from facesr_jax.pipeline import Pipeline
 from facesr_jax.recognition.matcher import Matcher, Probes
 from facesr_jax.settings import fixed, pytree
-from facesr_jax.stages.arrays import Arrays, thawed
-from facesr_jax.stages.base import Voter
+from facesr_jax.stages import Arrays, Voter, thawed
 
 
 @pytree
@@ -20,16 +20,19 @@ class StageVotes(Matcher):
 
     index: int = fixed(0, least=0)
 
-    def stages_used(self, model: Model) -> range:
+    def stages_used(self, pipeline: Pipeline) -> int:
         """Return that stage and all before it."""
-        return range(self.index + 1)
+        return self.index + 1
 
     def vote(
         self, description: Arrays, probes: Probes, members: Float[Array, "faces people"]
     ) -> Float[Array, "batch R C people"]:
         """Run the earlier stages, and return this one's votes."""
-        model, low, _, hidden = probes
-        stage, arrays = model.stages[self.index], thawed(model.working_arrays[self.index])
+        (model, low, _, hidden), index = probes, self.index
+        stage, arrays = model.stages[index], thawed(model.arrays[index])
         assert isinstance(stage, Voter)
-        estimate = run(model, low, hidden, stop=self.index)[0][-1]
+        before = dataclasses.replace(
+            model, stages=model.stages[:index], arrays=model.arrays[:index]
+        )
+        estimate = before.run(low, hidden=hidden).image
         return stage.vote(arrays, model.degradation, low, estimate, members, hidden)

@@ -9,11 +9,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from facesr_jax.kernels import einsum
-from facesr_jax.model import Model
 from facesr_jax.ops.resizing import resize
+from facesr_jax.recognition.gallery import Gallery
 from facesr_jax.recognition.matcher import Matcher, Probes
 from facesr_jax.settings import fixed, pytree, traced
-from facesr_jax.stages.arrays import Arrays
+from facesr_jax.stages import Arrays
 
 _MIRRORED_SHARE = 0.15
 # About the length of a face that is all but black.
@@ -41,11 +41,11 @@ class WholeFace(Matcher):
     slack: float = traced(0.015, least=0.002, most=1)
     decisiveness: float = traced(5.0, least=0.1, most=100)
 
-    def weight(self, model: Model) -> float:
+    def weight(self, gallery: Gallery, input_shape: tuple[int, ...]) -> float:
         """Return half the photographs that most people have, or 0 for larger inputs."""
-        if math.prod((model.input_shape or ())[-2:]) > self.most_pixels:
+        if math.prod(input_shape) > self.most_pixels:
             return 0
-        return statistics.median(Counter(model.recogniser.gallery.people).values()) / 2
+        return statistics.median(Counter(gallery.people).values()) / 2
 
     def describe(self, faces: Float[Array, "n H W"], previews: Float[Array, "n h w"]) -> Arrays:
         """Return each preview, and how it changes as the face moves down and across."""

@@ -59,7 +59,7 @@ def belief_propagation(
         """Return what each node hears from its left, right, upper and lower neighbour."""
         return _moved(messages.right, 0, 1), messages.left, _moved(messages.down, 1, 0), messages.up
 
-    @kernels.stored
+    @kernels.materialise
     def outgoing(messages: _Ways) -> _Ways:
         """Return what each sender knows, apart from what its receiver told it."""
         left, right, above, below = incoming(messages)

@@ -68,10 +68,9 @@ class Index(NamedTuple):
         extra = jax.lax.stop_gradient(extra.clip(-_MOST_PENALTY, _MOST_PENALTY))
         bank = jax.lax.stop_gradient(self)
         search = _Search(bank, (extra - extra.min()).astype(self.rows.dtype), k)
-        ways = [search.by_sketches] * kernels.is_worth_sketching(width, _AXES) + [
-            search.by_products
-        ]
-        ways = ways * kernels.is_worth_screening(count, search.listed) + [search.by_differences]
+        sketches = [search.by_sketches] * kernels.is_worth_sketching(width, _AXES)
+        ways = [*sketches, search.by_products] * kernels.is_worth_screening(count, search.listed)
+        ways.append(search.by_differences)
 
         def answer(queries: Array) -> Array:
             found, unproven = ways[0](queries)

@@ -16,11 +16,13 @@ _MEMORY = 0.99
 _STEPS_PER_BASIS = 40
 # Directions with less than this share of the mean power hold little but rounding errors.
 _LEAST_POWER = 1e-8
+# Directions with less than this share of all power stay about where they were.
+_DAMPING = 1e-4
 _TINY = 1e-30
 
 
 class _Side(NamedTuple):
-    """The gradients' covariance along one axis of some matrices, and its last eigenvectors."""
+    """The gradients' covariance along one axis of some matrices, and about its eigenvectors."""
 
     covariance: Float[Array, "*stack n n"]
     basis: Float[Array, "*stack n n"]
@@ -34,12 +36,19 @@ class _Side(NamedTuple):
         return self._replace(covariance=_MEMORY * self.covariance + columns @ columns.mT)
 
     def renewed(self) -> "_Side":
-        def eigenvectors(matrix: Array) -> Array:
-            return jnp.linalg.eigh(matrix / (jnp.trace(matrix) + _TINY))[1]
+        """Take one step of the QR iteration.
+
+        Exact eigenvectors of nearly equal eigenvalues are arbitrary, and would magnify rounding
+        until two devices trained different models.
+        """
+
+        def turned(side: _Side) -> Array:
+            shares = side.covariance / (jnp.trace(side.covariance) + _TINY)
+            return jnp.linalg.qr(shares @ side.basis + _DAMPING * side.basis)[0]
 
         # One at a time, since batched LAPACK calls can hang a CPU.
-        each = self.covariance.reshape(-1, *self.basis.shape[-2:])
-        return self._replace(basis=jax.lax.map(eigenvectors, each).reshape(self.basis.shape))
+        each = _Side(*(x.reshape(-1, *x.shape[-2:]) for x in self))
+        return self._replace(basis=jax.lax.map(turned, each).reshape(self.basis.shape))
 
 
 class _Moments(NamedTuple):

@@ -33,7 +33,7 @@ class SparseCodes(NamedTuple):
 
     def combine(self, dictionary: Float[Array, "atoms d"]) -> Float[Array, "signals d"]:
         """Return the weighted sums of any dictionary's rows."""
-        return kernels.stored(kernels.weighted_rows)(dictionary, self.atoms.T, self.values.T)
+        return kernels.materialise(kernels.weighted_rows)(dictionary, self.atoms.T, self.values.T)
 
     def dense(self, atoms: int) -> Float[Array, "signals atoms"]:
         """Return one coefficient for every atom."""
@@ -220,7 +220,7 @@ class _Problem(NamedTuple):
         gram = self._gram(atoms)
         # Row sums bound the matrix from above, and give each coefficient its own safe step.
         rate = free / (multiply(gram, free, key=jnp.abs) + 1e-20)
-        scaled = kernels.stored(lambda: jnp.where(free[:, None], gram * rate, 0))()
+        scaled = kernels.materialise(lambda: jnp.where(free[:, None], gram * rate, 0))()
         # The slope is exact, so the next round mends what a compact matrix gets wrong. A large
         # dictionary has atoms too much alike for one to tell them apart.
         scaled = scaled if self.whole_gram is None else kernels.compact(scaled)
@@ -235,7 +235,7 @@ class _Problem(NamedTuple):
     def _gram(self, atoms: Array) -> Float[Array, "k k signals"]:
         if self.whole_gram is not None:
             return kernels.gram_blocks(self.whole_gram, atoms)
-        return kernels.stored(lambda: self.restrict(atoms.T)[0].transpose(1, 2, 0))()
+        return kernels.materialise(lambda: self.restrict(atoms.T)[0].transpose(1, 2, 0))()
 
     def _some(self, rows: Array) -> "_Problem":
         weights = None if self.weights is None else self.weights[rows]

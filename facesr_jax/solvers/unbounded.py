@@ -46,9 +46,8 @@ class Signal(NamedTuple):
         def unfinished(state: tuple[Array, Array, Array]) -> Array:
             code, slope, rounds = state
             worst = self._violations(code, slope).max()
-            return (worst > jnp.maximum(tolerance * self.sparsity, rounding)) & (
-                rounds < _MOST_ROUNDS
-            )
+            allowed = jnp.maximum(tolerance * self.sparsity, rounding)
+            return (worst > allowed) & (rounds < _MOST_ROUNDS)
 
         def improve(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             code, slope, rounds = state
@@ -70,9 +69,8 @@ class Signal(NamedTuple):
     def _solve_block(self, block: Array, start: Array, slope: Array) -> Array:
         """Run FISTA on the change of some coefficients, which floats resolve more finely."""
         atoms = self.dictionary[block] * self.weights
-        gram = einsum("id,jd->ij", atoms, atoms) + self.ridge * jnp.eye(
-            len(atoms), dtype=start.dtype
-        )
+        gram = einsum("id,jd->ij", atoms, atoms)
+        gram += self.ridge * jnp.eye(len(atoms), dtype=start.dtype)
         rate = _safe_steps(gram)
 
         def descend(change: Array) -> Array:

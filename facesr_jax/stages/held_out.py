@@ -6,9 +6,9 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from facesr_jax.kernels import across_devices, faces_at_once, replicate
-from facesr_jax.ops.operators import Operator
+from facesr_jax.ops.operators import High, Low, Operator
 from facesr_jax.stages.arrays import Arrays, frozen, in_precision
-from facesr_jax.stages.base import ExemplarStage, Hidden, High, Low, Stage, refine
+from facesr_jax.stages.base import ExemplarStage, Hidden, Stage, refine
 from facesr_jax.stages.training import Training
 
 _FOLDS = 4
@@ -16,7 +16,7 @@ _FOLDS = 4
 
 def fitted_arrays(key: PRNGKeyArray, stage: Stage, training: Training) -> Arrays:
     """Return a stage's arrays as a model holds them."""
-    return frozen(stage.fit(key, training.seen_by(stage)))
+    return frozen(stage.fit(key, training if stage.takes_colour else training.in_grey()))
 
 
 def held_out_estimates(key: PRNGKeyArray, stage: Stage, arrays: Arrays, training: Training) -> High:
@@ -26,11 +26,12 @@ def held_out_estimates(key: PRNGKeyArray, stage: Stage, arrays: Arrays, training
         return apply_in_batches(stage, arrays, training)
     if isinstance(stage, ExemplarStage):
         return apply_in_batches(stage, arrays, training, training.people)
-    estimates, folds, whole = training.estimates, groups % _FOLDS, training.holding(training.whole)
+    estimates, folds = training.estimates, groups % _FOLDS
+    whole = training.with_estimates(estimates)
     # Folds are brought to one size, so that each reuses the first one's compiled code.
     largest = np.bincount(folds).max()
     for fold in range(folds.max() + 1):
-        training.progress(f"Cross-fitting {type(stage).__name__}", fold, folds.max() + 1)
+        training.progress(f"Cross-fitting {type(stage).__name__}", fold, int(folds.max()) + 1)
         inside, outside = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
         refitted = fitted_arrays(key, stage, training.take(inside[: len(folds) - largest]))
         made = apply_in_batches(stage, refitted, whole.take(np.resize(outside, largest)))

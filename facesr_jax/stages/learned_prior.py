@@ -1,22 +1,19 @@
 """A learned face prior: a small residual network between two projections onto the input."""
 
 import dataclasses
-from functools import partial
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
-import optax
-from jaxtyping import Array, Bool, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 
 from facesr_jax.networks import restorer
+from facesr_jax.networks.optimiser import restorer_optimiser
 from facesr_jax.ops.colour import luma_of_planes
-from facesr_jax.ops.operators import Operator
+from facesr_jax.ops.operators import High, Low, Operator
 from facesr_jax.settings import fixed, pytree, static
-from facesr_jax.solvers.descent import DivergenceError
-from facesr_jax.solvers.soap import scale_by_soap
 from facesr_jax.stages.arrays import Arrays
-from facesr_jax.stages.base import Diagnostics, High, Low, Stage
+from facesr_jax.stages.base import Diagnostics, Stage
 from facesr_jax.stages.training import Training
 
 # At effort 1: this many steps for inputs of `_CELLS` pixels, and for other sizes as many as take
@@ -28,11 +25,6 @@ _STEPS_PER_FACE = 20
 # A network with coarse blocks takes longer for each step.
 _COARSE_SHARE = 0.4
 _LEAST_STEPS = 20
-_WARM_UP = 0.02
-_WEIGHT_DECAY = 0.06
-# SOAP's rates, in units of the learning rate.
-_HIDDEN_GAIN = 5.0
-_LAST_GAIN = 1.6
 # Errors beyond this count linearly, so that a few stray hairs do not steer the training.
 _SOFTNESS = 10 / 255
 # A face whose error is much less than this counts no more than one with this error.
@@ -106,25 +98,20 @@ class LearnedPrior(Stage):
 
         start_key, step_key = jax.random.split(key)
         form: dict[str, Any] = {"scale": scale, "planes": planes, "places": self.places}
-        weights = jax.jit(partial(restorer.initial_weights, **form, **self.sizes))(start_key)
+        weights = restorer.initial_weights(start_key, **form, **self.sizes)
         if is_warm := training.start is not None:
-            start = jax.jit(partial(restorer.adapted, **form))(training.start)
+            start = restorer.adapted(training.start, **form)
             training = dataclasses.replace(training, start=start)
-        optimiser = self.optimiser(steps, is_warm=is_warm)
-        try:
-            return training.train(
-                step_key, self, weights, steps=steps, batch_size=self.batch, optimiser=optimiser
-            )
-        except DivergenceError:
-            raise ValueError(
-                "the network's training diverged; lower LearnedPrior.learning_rate"
-            ) from None
+        optimiser = restorer_optimiser(self.learning_rate, steps, is_warm=is_warm)
+        return training.train(
+            step_key, self, weights, steps=steps, batch_size=self.batch, optimiser=optimiser
+        )
 
     def apply(
-        self, arrays: Arrays, degradation: Operator, low: Low, estimate: High
+        self, arrays: Arrays, degradation: Operator, low: Low, estimate: High, inside: Any = None
     ) -> tuple[High, Diagnostics]:
         """Add the network's detail, and report its own account of the error."""
-        image, log_error = self._one_view(arrays, degradation, low, estimate)
+        image, log_error = self._one_view(arrays, degradation, low, estimate, inside)
         spread = jnp.exp(log_error)
         if self.mirror:
             # The kernel need not be symmetric, so the flipped input is made anew from the result.
@@ -134,15 +121,6 @@ class LearnedPrior(Stage):
             image = self._projected(degradation, (image + other[..., ::-1]) / 2, low)
             spread = (spread + jnp.exp(log_error)[..., ::-1]) / 2
         return image, {"spread": spread}
-
-    def apply_inside(
-        self, arrays: Arrays, scale: int, estimate: High, inside: Bool[Array, "batch h w"] | None
-    ) -> tuple[High, High]:
-        """Return a local network's RGB results and errors, for images that fill only `inside`."""
-        is_grey = restorer.plane_count(arrays) == 1
-        planes = luma_of_planes(estimate)[:, None] if is_grey else estimate
-        detail, log_error = restorer.predict(arrays, planes, scale, inside)
-        return estimate + self.strength * detail, jnp.exp(log_error.clip(-9, 0))
 
     def loss(
         self, arrays: Arrays, degradation: Operator, low: Low, estimate: High, truth: High
@@ -158,37 +136,13 @@ class LearnedPrior(Stage):
         return jnp.log(power.reshape(len(power), -1).mean(1) + _SLIGHT_ERROR**2).mean() + surprise
 
     def _one_view(
-        self, weights: Arrays, degradation: Operator, low: Low, estimate: High
+        self, weights: Arrays, degradation: Operator, low: Low, estimate: High, inside: Any = None
     ) -> tuple[High, High]:
         base = self._projected(degradation, estimate, low)
         planes = base if base.ndim == 4 else base[:, None]
-        detail, log_error = restorer.predict(weights, planes, degradation.scale)
+        detail, log_error = restorer.predict(weights, planes, degradation.scale, inside)
         image = base + self.strength * detail.reshape(base.shape)
         return self._projected(degradation, image, low), log_error.clip(-9, 0)
 
     def _projected(self, degradation: Operator, image: High, low: Low) -> High:
         return degradation.project(image, low) if self.projects else image
-
-    def optimiser(self, steps: int, *, is_warm: bool = False) -> optax.GradientTransformation:
-        """Return SOAP for the matrices and Adam for the rest, at a rate that falls to 0."""
-        # The usual rate would undo weights that are trained already.
-        peak, warm_up = (0.4, _WARM_UP * steps + 200) if is_warm else (1, _WARM_UP * steps + 10)
-
-        def schedule(step: Array) -> Array:
-            return peak * jnp.minimum((step + 1) / warm_up, 1) * (1 - step / steps)
-
-        def matrices(gain: float, decay: float) -> optax.GradientTransformation:
-            return optax.chain(
-                scale_by_soap(),
-                optax.scale(gain),
-                optax.add_decayed_weights(decay),
-                optax.scale(-self.learning_rate),
-            )
-
-        rules = {
-            "hidden": matrices(_HIDDEN_GAIN, _WEIGHT_DECAY),
-            "last": matrices(_LAST_GAIN, 0),
-            "other": optax.adam(0.4 * self.learning_rate, b2=0.99),
-        }
-        both = optax.partition(rules, lambda weights: {n: restorer.role(n) for n in weights})
-        return optax.chain(both, optax.scale_by_schedule(schedule))

@@ -3,13 +3,13 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from facesr_jax.kernels import einsum, solve_positive, stored, weighted_sum
+from facesr_jax.kernels import einsum, materialise, solve_positive, weighted_sum
 from facesr_jax.ops.exemplars import HIDDEN_PENALTY, Bank, Matches
-from facesr_jax.ops.operators import Operator
+from facesr_jax.ops.operators import High, Low, Operator
 from facesr_jax.ops.patches import assemble
 from facesr_jax.settings import pytree, static, traced
 from facesr_jax.stages.arrays import Arrays
-from facesr_jax.stages.base import Diagnostics, Hidden, High, Low
+from facesr_jax.stages.base import Diagnostics, Hidden
 from facesr_jax.stages.patch_search import PatchSearch
 
 
@@ -47,8 +47,8 @@ class LocalRegression(PatchSearch):
         mid, contrast = self.mid_band(degradation, estimate)
         bank, k = self.bank(arrays, degradation), self.group_count(self.neighbours)
 
-        def regress(found: Matches, offsets: Array, barred: Array) -> tuple[Array, Array]:
-            weights, closeness = self._weights(offsets, barred)
+        def regress(found: Matches, offsets: Array, is_hidden: Array) -> tuple[Array, Array]:
+            weights, closeness = self._weights(offsets, is_hidden)
             found = Matches(*(x.T for x in found))
             mixed = weighted_sum(bank.details, weights.T, found)
             return mixed, weighted_sum(lambda x: (bank.details(x) - mixed) ** 2, closeness.T, found)
@@ -57,17 +57,17 @@ class LocalRegression(PatchSearch):
         high, variance = (assemble(x, bank.grid, mid.shape[1:]) for x in patches)
         return estimate + contrast * high, {"spread": contrast * jnp.sqrt(variance + 1e-8)}
 
-    def _weights(self, offsets: Float[Array, "n k d"], barred: Array) -> tuple[Array, Array]:
+    def _weights(self, offsets: Float[Array, "n k d"], is_hidden: Array) -> tuple[Array, Array]:
         """Return the regression weights, and shares that fall with distance."""
         distance = einsum("nkd,nkd->nk", offsets, offsets) + 1e-4
         usual, width = distance.mean(axis=1, keepdims=True), offsets.shape[2]
-        slack = usual / (self.locality * distance**2 * (1 + HIDDEN_PENALTY * barred))
+        slack = usual / (self.locality * distance**2 * (1 + HIDDEN_PENALTY * is_hidden))
         # Woodbury's identity turns the k x k system into a smaller d x d one.
         # With the sum on its last axis, the product is shared between a CPU's cores.
-        weighted = stored(lambda: jnp.hstack([(slack[..., None] * offsets).mT, slack[:, None]]))()
+        weighted = materialise(
+            lambda: jnp.hstack([(slack[..., None] * offsets).mT, slack[:, None]])
+        )()
         system, pull = jnp.split(einsum("nik,nkj->nij", weighted, offsets), [width], axis=1)
         shift = solve_positive(system + jnp.eye(width), pull)[:, 0]
         weights = slack * (1 - einsum("nkd,nd->nk", offsets, shift))
-        return weights / weights.sum(axis=1, keepdims=True), slack / slack.sum(
-            axis=1, keepdims=True
-        )
+        return weights / weights.sum(axis=1)[:, None], slack / slack.sum(axis=1)[:, None]

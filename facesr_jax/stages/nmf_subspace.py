@@ -5,11 +5,11 @@ from jaxtyping import PRNGKeyArray
 
 from facesr_jax.kernels import einsum
 from facesr_jax.ops.filters import laplacian
-from facesr_jax.ops.operators import Operator
+from facesr_jax.ops.operators import High, Low, Operator
 from facesr_jax.settings import fixed, pytree, static, traced
 from facesr_jax.solvers.nonnegative import Updates, nmf, nonnegative_quadratic
 from facesr_jax.stages.arrays import Arrays
-from facesr_jax.stages.base import Diagnostics, High, Low, Stage
+from facesr_jax.stages.base import Diagnostics, Stage
 from facesr_jax.stages.training import Training
 
 

@@ -9,12 +9,12 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from facesr_jax.kernels import einsum, map_pieces, pair_distances
 from facesr_jax.ops.exemplars import HIDDEN_PENALTY, Bank, Matches
 from facesr_jax.ops.filters import gaussian_blur, roughness
-from facesr_jax.ops.operators import Operator
+from facesr_jax.ops.operators import High, Low, Operator
 from facesr_jax.ops.patches import assemble
 from facesr_jax.settings import pytree, static, traced
 from facesr_jax.solvers.message_passing import Rule, belief_propagation
 from facesr_jax.stages.arrays import Arrays
-from facesr_jax.stages.base import Diagnostics, Hidden, High, Low, Voter
+from facesr_jax.stages.base import Diagnostics, Hidden, Voter
 from facesr_jax.stages.patch_search import PatchSearch
 from facesr_jax.stages.training import Training
 
@@ -75,9 +75,9 @@ class PatchMRF(PatchSearch, Voter):
         bank = self.bank(arrays, degradation)
         grid = bank.grid
 
-        def weigh(found: Matches, offsets: Array, barred: Array) -> tuple[Matches, Array]:
+        def weigh(found: Matches, offsets: Array, is_hidden: Array) -> tuple[Matches, Array]:
             distance = einsum("nkd,nkd->nk", offsets, offsets) / len(grid.taps) ** 2
-            return found, -0.5 * distance / self.evidence_sigma**2 - HIDDEN_PENALTY * barred
+            return found, -0.5 * distance / self.evidence_sigma**2 - HIDDEN_PENALTY * is_hidden
 
         groups = self.groups and max(self.group_count(self.groups), self.candidates)
         states = bank.search(mid, self.candidates, weigh, hidden=hidden, groups=groups)

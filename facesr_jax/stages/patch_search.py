@@ -5,11 +5,11 @@ from jaxtyping import PRNGKeyArray
 from facesr_jax.kernels import prime_at_most
 from facesr_jax.ops.exemplars import Bank
 from facesr_jax.ops.filters import normalised_band
-from facesr_jax.ops.operators import Operator
+from facesr_jax.ops.operators import High, Operator
 from facesr_jax.ops.patches import Grid
 from facesr_jax.settings import fixed, pytree, static
 from facesr_jax.stages.arrays import Arrays
-from facesr_jax.stages.base import ExemplarStage, High
+from facesr_jax.stages.base import ExemplarStage
 from facesr_jax.stages.training import Training
 
 
@@ -28,8 +28,6 @@ class PatchSearch(ExemplarStage):
         dimensions: How many of that window's smoothest patterns are compared; 0 compares pixels.
         radius: How far from its own position a patch is looked for, in input pixels.
         mirror: Whether training faces also count flipped.
-        prime_groups: Whether a number of groups is lowered to a prime. That puts the shifts of one
-            face into different groups, however many faces there are.
     """
 
     cutoff: float = fixed(0.8, least=0.1, most=100)
@@ -42,7 +40,6 @@ class PatchSearch(ExemplarStage):
     dimensions: int = static(0, least=0, most=4096)
     radius: int = static(2, least=0, most=32)
     mirror: bool = static(True)
-    prime_groups: bool = static(True)
 
     def check(self) -> None:
         """Refuse a grid with gaps."""
@@ -90,5 +87,5 @@ class PatchSearch(ExemplarStage):
         )
 
     def group_count(self, most: int) -> int:
-        """Return how many groups to split candidates into."""
-        return prime_at_most(most) if self.prime_groups else most
+        """Return a prime number of groups, so that the shifts of a face fall in different ones."""
+        return prime_at_most(most)

@@ -3,10 +3,10 @@
 import jax
 from jaxtyping import Array
 
-from facesr_jax.ops.operators import Operator
+from facesr_jax.ops.operators import High, Low, Operator
 from facesr_jax.settings import pytree, static
 from facesr_jax.stages.arrays import Arrays
-from facesr_jax.stages.base import Diagnostics, High, Low, Stage
+from facesr_jax.stages.base import Diagnostics, Stage
 
 
 @pytree
@@ -27,7 +27,7 @@ class Projection(Stage):
 
 
 @pytree
-class BackProjection(Stage):
+class BackProjection(Projection):
     """Repeatedly add the back-projected residual, low - M x, to the estimate (Irani and Peleg).
 
     Attributes:
@@ -35,12 +35,6 @@ class BackProjection(Stage):
     """
 
     steps: int = static(60, most=10_000)
-
-    learns_from_estimates = False
-    takes_colour = suits_any_operator = True
-
-    def for_unexplained_pairs(self) -> None:
-        """Leave the stage out: it would undo what the others learn of the real camera."""
 
     def apply(
         self, arrays: Arrays, degradation: Operator, low: Low, estimate: High

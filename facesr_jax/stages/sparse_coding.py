@@ -10,14 +10,14 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from facesr_jax.kernels import einsum, map_pieces
 from facesr_jax.ops.filters import derivatives
-from facesr_jax.ops.operators import Operator
+from facesr_jax.ops.operators import High, Low, Operator
 from facesr_jax.ops.patches import Grid, assemble, extract
 from facesr_jax.ops.wavefront import leading_overlap, raster_scan
 from facesr_jax.settings import fixed, pytree, static, traced
 from facesr_jax.solvers.dictionary import learn_coupled
 from facesr_jax.solvers.sparse_codes import SparseCodes, lasso
 from facesr_jax.stages.arrays import Arrays
-from facesr_jax.stages.base import Diagnostics, High, Low, Stage
+from facesr_jax.stages.base import Diagnostics, Stage
 from facesr_jax.stages.training import Training
 
 _MOST_LEARNED_ATOMS = 8192
@@ -78,7 +78,7 @@ class SparseCoding(Stage):
     takes_start = False
 
     @property
-    def learns_faces_by_heart(self) -> bool:  # type: ignore[override]
+    def learns_faces_by_heart(self) -> bool:
         """Raw atoms are pieces of the training faces."""
         return self.dictionary == "raw"
 
@@ -222,9 +222,8 @@ def _sample(
         top, left = jnp.divmod(places[:, None, None], ends[1])
         slopes = jnp.moveaxis(grid.pad(derivatives(estimate)), 0, -1)
         features = jnp.moveaxis(slopes[top + grid.taps[:, None], left + grid.taps], -1, 1)
-        rough, sharp = grid.plain.pad(jnp.stack([estimate, truth]))[
-            :, top + square[:, None], left + square
-        ].reshape(2, each, -1)
+        pair = Grid(stage.patch, 1).pad(jnp.stack([estimate, truth]))
+        rough, sharp = pair[:, top + square[:, None], left + square].reshape(2, each, -1)
         base = rough if stage.target == "residual" else sharp.mean(axis=1, keepdims=True)
         return features.reshape(each, -1), sharp - base
 

@@ -1,6 +1,6 @@
 """Fit and tune whole models, from faces that are streamed, with a log and checkpoints."""
 
 from facesr_jax.training.fitting import fit
+from facesr_jax.training.identity import empty_roster, identity_loss
+from facesr_jax.training.photographs import Photographs, fit_restorer
 from facesr_jax.training.tuning import tune
-
-__all__ = ["fit", "tune"]

@@ -4,6 +4,7 @@ import dataclasses
 import logging
 import os
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -11,26 +12,24 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from facesr_jax.checks import as_labels
+from facesr_jax.checks import as_labels, check_operator
 from facesr_jax.io.configs import Config, load_config
 from facesr_jax.io.files import PathLike
 from facesr_jax.io.identity import identity_network
 from facesr_jax.io.types import STEPS
-from facesr_jax.model import Model, check_memory
+from facesr_jax.model import Model
 from facesr_jax.ops.operators import Degradation, Operator
-from facesr_jax.recognition import Embedding, Matcher, Recogniser, calibrate
-from facesr_jax.recognition.gallery import Gallery
-from facesr_jax.recognition.recogniser import check_rate
+from facesr_jax.people import calibrate
+from facesr_jax.pipeline import check_memory
+from facesr_jax.progress import Progress, silent
+from facesr_jax.recognition import Embedding, Gallery, Matcher, PatchGallery, check_rate
 from facesr_jax.settings import with_settings
-from facesr_jax.stages import ExemplarStage, Stage, Training
-from facesr_jax.stages.arrays import Arrays
-from facesr_jax.stages.base import Progress, no_progress
-from facesr_jax.stages.examples import Examples
+from facesr_jax.stages import Arrays, Examples, ExemplarStage, Stage, Training
 from facesr_jax.stages.held_out import fitted_arrays, held_out_estimates
-from facesr_jax.stages.trainer import Peers
+from facesr_jax.training.stage_training import train_stage
 from facesr_jax.training.starts import starting_arrays
 from facesr_jax.training.streams import Images, Stream
-from facesr_jax.training.supervision import Recorder
+from facesr_jax.training.supervision import Peers, Recorder
 from facesr_jax.training.uncertainty import measured_at_fit
 
 DEFAULT_CONFIG = "best"
@@ -53,7 +52,7 @@ def fit(
     checkpoint: PathLike | None = None,
     resume: bool = False,
     peers: Peers | None = None,
-    progress: Progress = no_progress,
+    progress: Progress = silent,
 ) -> Model:
     """Fit stages in turn to aligned faces in [0, 1].
 
@@ -80,19 +79,22 @@ def fit(
     steps = [step for step in config.stages if isinstance(step, Stage)]
     matchers = [_with_network(step) for step in config.stages if isinstance(step, Matcher)]
     starting_arrays(steps, start)  # A wrong one is refused before any face is read.
-    colour = None if any(stage.learns_colour for stage in steps) else False
+    learns_colour = any(x.takes_colour and type(x).fit is not Stage.fit for x in steps)
+    colour = None if learns_colour else False
     stream = Stream(faces, low, degradation, colour=colour, progress=progress)
-    check_memory(degradation, config.stages, stream.shape, len(stream))
+    check_memory(config.stages, degradation.scale, stream.shape, len(stream))
     names = as_labels(labels, len(stream))
     if not (is_explained := stream.is_explained()):
         _log.warning("The operator does not explain these pairs, so nothing is projected onto it.")
-        steps = [made for stage in steps if (made := stage.for_unexplained_pairs()) is not None]
+        made = [
+            x.for_unexplained_pairs() if hasattr(x, "for_unexplained_pairs") else x for x in steps
+        ]
+        steps = [stage for stage in made if stage is not None]
     starts = starting_arrays(steps, start)
 
-    people = (
-        np.unique(names, return_inverse=True)[1] if len(set(names)) > 1 else np.arange(len(stream))
-    )
+    people = np.unique(names if len(set(names)) > 1 else range(len(stream)), return_inverse=True)[1]
     recipe = [config, stream.digest, names, key, start]
+    recorder = Recorder(recipe, log, checkpoint, resume=resume, peers=peers)
     input_key, stages_key = jax.random.split(key)
     training = Training(
         stream.read,
@@ -103,7 +105,7 @@ def fit(
         stream.colour,
         is_explained,
         progress=progress,
-        supervisor=Recorder(recipe, log, checkpoint, resume=resume, peers=peers),
+        trainer=partial(train_stage, recorder),
     )
     keeps_faces = bool(matchers) or any(isinstance(stage, ExemplarStage) for stage in steps)
     kept = stream.luma() if keeps_faces else Examples(jnp.zeros((0, *stream.shape)))
@@ -115,18 +117,18 @@ def fit(
         for stage, owned in zip(steps, arrays, strict=True)
     )
     learned_from = (*(start.learned_from if start else ()), *gallery.identities * has_learned)
-    recogniser = Recogniser.of(gallery, matchers, degradation, rate)
     model = Model(
         degradation,
         tuple(steps),
         arrays,
-        recogniser,
-        stream.mean_face,
         stream.shape,
         stream.colour,
-        tuple(dict.fromkeys(learned_from)),
+        recogniser=PatchGallery.of(gallery, matchers, degradation, rate),
+        mean_face=stream.mean_face,
+        learned_from=tuple(dict.fromkeys(learned_from)),
     )
-    return calibrate(measured_at_fit(stages_key, model, training))
+    uncertainty = measured_at_fit(stages_key, model, training)
+    return calibrate(dataclasses.replace(model, uncertainty=uncertainty))
 
 
 def _checked_config(stages: Any, degradation: Operator | None) -> Config:
@@ -138,11 +140,8 @@ def _checked_config(stages: Any, degradation: Operator | None) -> Config:
         config = Config(Degradation(kind="unknown"), tuple(stages))
     else:
         raise ValueError("stages must be a config's name or a list such as [PatchMRF()]")
-    if not isinstance(degradation, Operator | None):
-        raise ValueError(
-            f"degradation must be an Operator, such as Degradation(), not {degradation!r}"
-        )
-    return Config(degradation or config.degradation, config.stages).replace()
+    operator = config.degradation if degradation is None else check_operator(degradation)
+    return Config(operator, config.stages).replace()
 
 
 def _with_network(matcher: Matcher) -> Matcher:
@@ -156,12 +155,10 @@ def _fit_stages(
     """Fit each stage on estimates that the earlier ones made without that face's person."""
     fitted = []
     for index, (stage, start) in enumerate(zip(stages, starts, strict=True)):
-        stage_key, training = (
-            jax.random.fold_in(key, index),
-            dataclasses.replace(training, start=start),
-        )
+        stage_key = jax.random.fold_in(key, index)
+        training = dataclasses.replace(training, start=start)
         fitted.append(fitted_arrays(stage_key, stage, training))
         if any(later.learns_from_estimates for later in stages[index + 1 :]):
             estimates = held_out_estimates(stage_key, stage, fitted[-1], training)
-            training = training.holding(training.whole._replace(estimates=estimates))
+            training = training.with_estimates(estimates)
     return tuple(fitted)

@@ -11,10 +11,9 @@ from jaxtyping import Array, Float
 from facesr_jax.io.identity import identity_network
 from facesr_jax.io.models import builtin_model
 from facesr_jax.model import Model
-from facesr_jax.recognition import Embedding, Recogniser, calibrate
+from facesr_jax.people import calibrate
+from facesr_jax.recognition import Calibration, Embedding, Gallery, Roster
 from facesr_jax.recognition.embedding import chips_at, unit_vectors
-from facesr_jax.recognition.gallery import Gallery
-from facesr_jax.recognition.recogniser import Calibration
 from facesr_jax.settings import pytree, with_settings
 from facesr_jax.training.tuning import log_squared_error
 
@@ -35,10 +34,10 @@ def empty_roster(
         false_accepts: The share of strangers that may be named.
     """
     model, calibration = model or builtin_model(), Calibration.naming_no_one(false_accepts)
-    if model.shape is not None:
+    if not model.is_local:
         raise ValueError("a roster needs a model that takes any size, as the built-in one does")
     matcher = with_settings(Embedding(network or identity_network()))
-    recogniser = Recogniser(Gallery(jnp.zeros((0, 0, 0))), (matcher,), ({},), calibration)
+    recogniser = Roster(Gallery(jnp.zeros((0, 0, 0))), (matcher,), ({},), calibration)
     return calibrate(dataclasses.replace(model, recogniser=recogniser))
 
 

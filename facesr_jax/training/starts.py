@@ -6,8 +6,7 @@ import jax
 
 from facesr_jax.io.models import builtin_model
 from facesr_jax.model import Model
-from facesr_jax.stages import LearnedPrior, Stage
-from facesr_jax.stages.arrays import Arrays
+from facesr_jax.stages import Arrays, LearnedPrior, Stage, named_leaves
 
 
 def starting_arrays(stages: Sequence[Stage], start: Model | None) -> list[Arrays | None]:
@@ -22,7 +21,7 @@ def starting_arrays(stages: Sequence[Stage], start: Model | None) -> list[Arrays
     offered = [
         (type(stage), arrays)
         for stage, arrays in zip(start.stages, start.arrays, strict=True)
-        if stage.takes_start and jax.tree.leaves(arrays)
+        if getattr(stage, "takes_start", True) and jax.tree.leaves(arrays)
     ]
     found = []
     for stage in stages:
@@ -33,6 +32,21 @@ def starting_arrays(stages: Sequence[Stage], start: Model | None) -> list[Arrays
             "the model to start from shares no network with this one; name one that does"
         )
     return found
+
+
+def started(stage: Stage, fresh: Arrays, start: Arrays | None) -> Arrays:
+    """Return any arrays of another model in place of fresh ones, if they have the same shapes."""
+    if start is None:
+        return fresh
+    ours, theirs = ({n: x.shape for n, x in named_leaves(a).items()} for a in (fresh, start))
+    for name in sorted(ours.keys() | theirs.keys()):
+        if ours.get(name) != theirs.get(name):
+            raise ValueError(
+                f"{type(stage).__name__}'s {name} has the shape {ours.get(name)}, but "
+                f"{theirs.get(name)} in the model to start from; give both the same sizes, "
+                "which facesr info lists"
+            )
+    return jax.tree.unflatten(jax.tree.structure(fresh), jax.tree.leaves(start))
 
 
 def _head_start(stage: Stage) -> Arrays | None:

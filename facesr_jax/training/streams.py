@@ -11,8 +11,8 @@ import numpy as np
 from facesr_jax.checks import check_pixels, face_crop, size_text
 from facesr_jax.ops.colour import LUMA_WEIGHTS
 from facesr_jax.ops.operators import Operator
-from facesr_jax.stages.base import Progress, no_progress
-from facesr_jax.stages.examples import Examples
+from facesr_jax.progress import Progress, silent
+from facesr_jax.stages import Examples
 
 Images = Any
 """An array of images, or anything with `len` whose items are images."""
@@ -51,7 +51,7 @@ class Stream:
         *,
         shape: tuple[int, int] | None = None,
         colour: bool | None = None,
-        progress: Progress = no_progress,
+        progress: Progress = silent,
     ) -> None:
         self._faces = _indexable(faces, "faces")
         self._low = None if low is None else _indexable(low, "low")
@@ -62,10 +62,8 @@ class Stream:
             raise ValueError(
                 f"faces must be [height, width] or [height, width, 3] each, not {first.shape}"
             )
-        self._given, self._crop = (
-            first.shape[:2],
-            face_crop(first.shape[:2], degradation.scale, shape),
-        )
+        self._given = first.shape[:2]
+        self._crop = face_crop(self._given, degradation.scale, shape)
         self.shape: tuple[int, int] = first[self._crop].shape[:2]
         self._input_shape, self._degradation = degradation.input_shape(self.shape), degradation
 

@@ -9,7 +9,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,10 +19,28 @@ from facesr_jax.io.files import PathLike
 from facesr_jax.io.logs import append_json_line, read_json_lines
 from facesr_jax.io.models import read_archive, write_archive
 from facesr_jax.io.trees import decode, encode
-from facesr_jax.solvers.descent import Descent
-from facesr_jax.stages.trainer import Peers, Standing, Supervisor
 
 _MOST_SECONDS_UNSAVED = 120
+
+
+class TrainState(NamedTuple):
+    """All that it takes to carry on, and the parameters with the least held-out loss if kept."""
+
+    step: int
+    parameters: Any
+    moments: Any
+    best: Any
+    least_loss: float
+
+
+class Peers:
+    """The processes that train one model, each on its share of every batch. This one is alone."""
+
+    index, count = 0, 1
+
+    def mean(self, arrays: Any) -> Any:
+        """Return the mean of every process's pytree of arrays."""
+        return arrays
 
 
 class Stopped(SystemExit):
@@ -32,7 +50,7 @@ class Stopped(SystemExit):
         super().__init__(128 + signal.SIGTERM)
 
 
-class Recorder(Supervisor):
+class Recorder:
     """Watches every run of one `fit` or `tune`. Steps are counted through all of them.
 
     Args:
@@ -54,9 +72,8 @@ class Recorder(Supervisor):
     ) -> None:
         if resume and checkpoint is None:
             raise ValueError("there is nothing to resume from; name the `checkpoint=`")
-        self.wants_scores, self.peers = log is not None, peers or Peers()
+        self.log, self._checkpoint, self.peers = log, checkpoint, peers or Peers()
         self._recipe = _digest(recipe) if log or checkpoint else ""
-        self._log, self._checkpoint = log, checkpoint
         self._runs = self._restored(Path(checkpoint)) if resume and checkpoint else []
         lines = read_json_lines(log) if resume and log else []
         self._logged = {line.get("step") for line in lines if line.get("run") == self._recipe}
@@ -64,18 +81,16 @@ class Recorder(Supervisor):
         self._saved_at, self._must_stop = time.monotonic(), False
 
     @contextmanager
-    def watching(self, start: Standing, steps: int) -> Iterator[Standing]:
+    def watching(self, start: TrainState, steps: int) -> Iterator[TrainState]:
         """Yield where a run is to begin, and until it ends take SIGTERM as a request to stop."""
         if self._run < len(self._runs):
             step, least_loss, leaves = self._runs[self._run]
-            if list(map(np.shape, leaves)) != list(map(np.shape, jax.tree.leaves(_arrays(start)))):
+            fresh, structure = jax.tree.flatten(start[1:4])
+            if list(map(np.shape, leaves)) != list(map(np.shape, fresh)):
                 raise ValueError(f"{self._checkpoint} is from another optimiser; drop `resume=`")
-            parameters, moments, best = jax.tree.unflatten(
-                jax.tree.structure(_arrays(start)), leaves
-            )
-            start = Standing(Descent(step, parameters, moments), best, least_loss)
-        own = np.array([start.descent.step, steps, int(self._recipe[:8] or "0", 16)], float)
-        if (self.peers.mean(own) != own).any():
+            start = TrainState._make((step, *jax.tree.unflatten(structure, leaves), least_loss))
+        own = np.frombuffer(bytes.fromhex(_digest([start.step, steps, self._recipe])), np.uint8)
+        if not np.allclose(self.peers.mean(own.astype(np.float32)), own):
             raise ValueError(
                 "the processes differ in their faces, settings, seed or checkpoint; give all the "
                 "same command and the same folders"
@@ -94,17 +109,17 @@ class Recorder(Supervisor):
             raise Stopped
         self._run, self._earlier_steps = self._run + 1, self._earlier_steps + steps
 
-    def after_step(self, standing: Standing, scores: dict[str, float] | None) -> None:
+    def after_step(self, state: TrainState, scores: dict[str, float] | None) -> None:
         """Log any scores, save if it is time to, and stop if asked."""
-        step, must_stop = standing.descent.step, self._must_stop
+        step, must_stop = state.step, self._must_stop
         writes = self.peers.index == 0
-        if writes and scores and self._log and self._earlier_steps + step not in self._logged:
+        if writes and scores and self.log and self._earlier_steps + step not in self._logged:
             line = {"step": self._earlier_steps + step, **scores, "run": self._recipe}
-            append_json_line(self._log, line)
+            append_json_line(self.log, line)
         is_due = time.monotonic() > self._saved_at + _MOST_SECONDS_UNSAVED
         ends_a_tenth = step * 10 // self._steps > (step - 1) * 10 // self._steps
         if writes and self._checkpoint and (must_stop or is_due or ends_a_tenth):
-            run = [step, standing.least_loss, jax.tree.leaves(_arrays(standing))]
+            run = [step, state.least_loss, jax.tree.leaves(state[1:4])]
             self._runs[self._run :] = [run]
             entries: dict[str, np.ndarray] = {}
             header = {"recipe": self._recipe, "runs": encode(self._runs, "runs", entries)}
@@ -129,10 +144,6 @@ class Recorder(Supervisor):
                 f"{path} is from other faces, settings or seed; repeat them, or drop `resume=`"
             )
         return runs
-
-
-def _arrays(standing: Standing) -> tuple[Any, Any, Any]:
-    return standing.descent.parameters, standing.descent.moments, standing.best
 
 
 def _digest(recipe: Any) -> str:

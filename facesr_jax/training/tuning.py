@@ -16,18 +16,17 @@ from facesr_jax.checks import as_labels
 from facesr_jax.io.files import PathLike
 from facesr_jax.kernels import faces_at_once, map_chunks
 from facesr_jax.model import Model
-from facesr_jax.pipeline import run_stages
-from facesr_jax.recognition import calibrate
-from facesr_jax.recognition.gallery import Gallery
-from facesr_jax.stages.arrays import in_precision
-from facesr_jax.stages.base import Progress, no_progress
-from facesr_jax.stages.examples import Batch, Examples, completed, varied
-from facesr_jax.stages.trainer import Trainer
-from facesr_jax.stages.training import started
-from facesr_jax.training.knobs import Knob, choose_knobs, moved
-from facesr_jax.training.starts import starting_arrays
+from facesr_jax.people import calibrate
+from facesr_jax.progress import Progress, silent
+from facesr_jax.recognition import Gallery
+from facesr_jax.settings import fixed, is_part, pytree
+from facesr_jax.stages import Examples, in_precision
+from facesr_jax.training.batches import Batch, varied
+from facesr_jax.training.parameters import Parameter, choose_parameters, moved
+from facesr_jax.training.starts import started, starting_arrays
 from facesr_jax.training.streams import Images, Stream
 from facesr_jax.training.supervision import Recorder
+from facesr_jax.training.trainer import Objective, Trainer, squared_errors
 from facesr_jax.training.uncertainty import MOST_FACES, measured
 
 Loss = Callable[[Float[Array, "H W"], Float[Array, "H W"]], Array]
@@ -61,7 +60,7 @@ def tune(
     log: PathLike | None = None,
     checkpoint: PathLike | None = None,
     resume: bool = False,
-    progress: Progress = no_progress,
+    progress: Progress = silent,
 ) -> Model:
     """Return the model that did best on held-out people, which may be the one given.
 
@@ -87,11 +86,9 @@ def tune(
     """
     if steps < 1 or batch_size < 1 or not 0 < validation < 1:
         raise ValueError("steps and batch size must be at least 1, and validation between 0 and 1")
-    if model.is_roster:
-        raise ValueError("a roster's vectors would go stale; tune the model first, and then enroll")
-    # The copy drops what was prepared, through which no gradient reaches the exemplars.
+    model.recogniser.check_stages_may_change()
     model = dataclasses.replace(model) if start is None else _with_networks_of(start, model)
-    knobs, gallery = choose_knobs(model, train), model.recogniser.gallery
+    parameters, gallery = choose_parameters(model, train), model.recogniser.gallery
     stream = Stream(
         faces, low, model.degradation, shape=model.shape, colour=model.colour, progress=progress
     )
@@ -102,32 +99,33 @@ def tune(
     split_key, step_key = jax.random.split(key)
     split = _split(split_key, names, owners, model.learned_from, validation)
 
-    recipe = [model, stream.digest, names, key, knobs, steps, batch_size, validation, loss]
+    recipe = [model, stream.digest, names, key, parameters, steps, batch_size, validation, loss]
     optimiser = optimiser or optax.adam(optax.cosine_decay_schedule(0.05, steps), b2=0.99)
-    leaves = jax.tree.leaves(model)
-    offsets = _trainer(step_key, model, knobs, owners, loss, optimiser).run(
+    loss, leaves = loss if is_part(loss) else jax.tree_util.Partial(loss), jax.tree.leaves(model)
+    objective = _EndToEnd(model, loss, step_key, owners, tuple(parameters))
+    recorder = Recorder(recipe, log, checkpoint, resume=resume)
+    offsets = Trainer(objective, optimiser, recorder, keeps_best=True).run(
         step_key,
-        [jnp.zeros(jnp.shape(leaves[knob.leaf])) for knob in knobs],
+        [jnp.zeros(jnp.shape(leaves[parameter.leaf])) for parameter in parameters],
         stream.read,
         split,
         steps=steps,
         batch_size=batch_size,
-        supervisor=Recorder(recipe, log, checkpoint, resume=resume),
         progress=partial(progress, "Tuning"),
     )
     if not any(offset.any() for offset in offsets):
         _log.warning("No step did better on the held-out people, so the model is unchanged.")
         return calibrate(model)
     learned_from = tuple(dict.fromkeys(model.learned_from + tuple(filter(None, names))))
-    tuned = dataclasses.replace(moved(model, knobs, offsets), learned_from=learned_from)
-    followed = tuned.recogniser.follow(tuned, [knob.address for knob in knobs])
+    tuned = dataclasses.replace(moved(model, parameters, offsets), learned_from=learned_from)
+    followed = tuned.following([parameter.address for parameter in parameters])
     # Exemplars that were trained themselves are not made anew for a new operator.
-    trained = {knob.address[0] - 1 for knob in knobs if not knob.is_setting}
+    trained = {x.address[0] - 1 for x in parameters if not x.is_setting}
     arrays = [(tuned if n in trained else followed).arrays[n] for n in range(len(model.stages))]
     tuned, rows = dataclasses.replace(followed, arrays=tuple(arrays)), split[1][:MOST_FACES]
     if tuned.uncertainty is not None:
-        examples = _unseen(stream.read(rows))
-        tuned = measured(split_key, tuned, examples, owners[rows, None] == gallery.owners)
+        examples, hidden = _unseen(stream.read(rows)), owners[rows, None] == gallery.owners
+        tuned = dataclasses.replace(tuned, uncertainty=measured(split_key, tuned, examples, hidden))
     return calibrate(tuned)
 
 
@@ -136,50 +134,42 @@ def _unseen(examples: Examples) -> Examples:
     return Examples(examples.faces[..., ::-1]) if examples.lows is None else examples
 
 
-def _trainer(
-    key: PRNGKeyArray,
-    model: Model,
-    knobs: list[Knob],
-    owners: np.ndarray,
-    loss: Loss,
-    optimiser: optax.GradientTransformation,
-) -> Trainer:
-    def scores(offsets: Any, model: Model, examples: Examples, rows: Array) -> tuple[Array, Array]:
-        gallery = model.recogniser.gallery
-        hidden = jnp.asarray(owners)[rows, None] == gallery.owners if len(gallery) else None
-        model = in_precision(moved(model, knobs, offsets), examples.faces.dtype)
-        size = faces_at_once(examples.faces.shape[1:])
-        images = map_chunks(lambda x: run_stages(model, *x)[0][-1], (examples.lows, hidden), size)
-        images, truth = (
-            jnp.moveaxis(x, 1, -1) if model.colour else x for x in (images, examples.faces)
-        )
-        errors = jnp.mean((images.clip(0, 1) - truth).reshape(len(truth), -1) ** 2, axis=1)
-        return jax.vmap(loss)(images, truth), errors
+@pytree
+class _EndToEnd(Objective):
+    """The loss of a whole model's results, for offsets of some of its leaves."""
 
-    def batch_loss(offsets: Any, model: Model, batch: Batch) -> Array:
-        examples, shift = batch.examples, model.degradation.scale // 2
+    model: Model
+    face_loss: Loss
+    key: PRNGKeyArray
+    owners: np.ndarray
+    chosen: tuple[Parameter, ...] = fixed(())
+
+    def loss(self, parameters: Any, batch: Batch) -> Array:
+        examples, operator = batch.examples, self.model.degradation
         if examples.lows is None:
-            examples = varied(key, model.degradation, batch, shift=shift, is_explained=True)
-        return scores(offsets, model, examples, batch.rows)[0].mean()
+            examples = varied(self.key, operator, batch, operator.scale // 2, True)
+        return self._scores(parameters, examples, batch.rows)[0].mean()
 
-    def judge(offsets: Any, model: Model, batch: Batch) -> tuple[Array, Array]:
-        examples = completed(key, model.degradation, _unseen(batch.examples))
-        return scores(offsets, model, examples, batch.rows)
+    def score(self, parameters: Any, batch: Batch) -> tuple[Array, Array]:
+        examples = _unseen(batch.examples).completed(self.key, self.model.degradation)
+        return self._scores(parameters, examples, batch.rows)
 
-    def constrain(offsets: Any, model: Model) -> Any:
-        leaves = jax.tree.leaves(model)
-        return [k.within_limits(leaves[k.leaf], x) for k, x in zip(knobs, offsets, strict=True)]
+    def constrained(self, parameters: Any) -> Any:
+        leaves, pairs = jax.tree.leaves(self.model), zip(self.chosen, parameters, strict=True)
+        return [x.within_limits(leaves[x.leaf], offset) for x, offset in pairs]
 
-    return Trainer(batch_loss, judge, model, optimiser, constrain, keeps_best=True)
+    def _scores(self, offsets: Any, examples: Examples, rows: Array) -> tuple[Array, Array]:
+        (truth, low, _), gallery = examples, self.model.recogniser.gallery
+        hidden = self.owners[rows, None] == gallery.owners if len(gallery) else None
+        model = in_precision(moved(self.model, self.chosen, offsets), truth.dtype)
+        run, size = partial(model.run, colour=model.colour), faces_at_once(truth.shape[1:])
+        images = map_chunks(lambda x: run(x[0], hidden=x[1]).image, (low, hidden), size)
+        images, truth = (jnp.moveaxis(x, 1, -1) if model.colour else x for x in (images, truth))
+        return jax.vmap(self.face_loss)(images, truth), squared_errors(images, truth)
 
 
 def _with_networks_of(start: Model, model: Model) -> Model:
-    arrays = tuple(
-        ours if theirs is None else started(stage, ours, theirs)
-        for stage, ours, theirs in zip(
-            model.stages, model.arrays, starting_arrays(model.stages, start), strict=True
-        )
-    )
+    arrays = tuple(map(started, model.stages, model.arrays, starting_arrays(model.stages, start)))
     learned_from = tuple(dict.fromkeys(model.learned_from + start.learned_from))
     return dataclasses.replace(model, arrays=arrays, learned_from=learned_from)
 

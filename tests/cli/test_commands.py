@@ -1,4 +1,5 @@
 import csv
+import dataclasses
 import json
 import shutil
 
@@ -67,7 +68,7 @@ def test_fit_degrade_hallucinate_evaluate_agree(facesr, tmp_path):
 
 
 def test_evaluate_reports_and_warns_of_gallery_faces(facesr, tmp_path):
-    shutil.copy("train/s1/0.png", "test/s1/=twin.png")
+    shutil.copy("train/s1/0.png", "test/s1/0.png")
     shutil.move("test/s5", "test/@someone")
     status, out, err = facesr("evaluate", "test", "--model", "mrf.npz", "--report", "report")
     assert status == 0
@@ -77,7 +78,7 @@ def test_evaluate_reports_and_warns_of_gallery_faces(facesr, tmp_path):
     assert "1 test images are also in the model's gallery" in err
     with (tmp_path / "report/scores.csv").open(newline="") as file:
         rows = list(csv.DictReader(file))
-    assert (len(rows), rows[0]["label"], rows[0]["rank"]) == (7, "'@someone", "0")
+    assert (len(rows), rows[0]["label"], rows[0]["rank"]) == (6, "'@someone", "0")
     assert (
         json.loads((tmp_path / "report/protocol.json").read_text())["degradation"]["kind"]
         == "bicubic"
@@ -86,15 +87,16 @@ def test_evaluate_reports_and_warns_of_gallery_faces(facesr, tmp_path):
 
 
 def test_recognize_prints_candidates_best_first_and_draws_evidence(facesr, tmp_path):
+    shutil.rmtree("low/s5")
     write_grey(tmp_path / "low/[red]blank $é_$.png", np.zeros((8, 7)))
     status, out, _ = facesr("recognize", "low", "--model", "mrf.npz", "--json", "--report", "why")
     blank, first, *_ = map(json.loads, out.splitlines())
     assert (status, blank["identity"], len(blank["candidates"])) == (0, None, 5)
-    scores = np.asarray(fs.recognize(model("mrf"), levels(first["file"]) / 255).scores)
+    scores = np.asarray(fs.recognize(model("mrf"), [levels(first["file"]) / 255] * 6).scores)[0]
     assert [c["identity"] for c in first["candidates"]] == [
         model("mrf").identities[i] for i in np.argsort(-scores)[:5]
     ]
-    assert len(list(tmp_path.glob("why/**/*.png"))) == 7
+    assert len(list(tmp_path.glob("why/**/*.png"))) == 6
     assert "[red]blank $é_$.png\t(unknown)" in facesr("recognize", "low", "--model", "mrf.npz")[1]
 
 
@@ -132,12 +134,16 @@ def test_enroll_updates_in_place_and_says_what_removal_leaves(facesr, tmp_path):
     assert (status, len(fs.load("mrf.npz").identities)) == (0, 4)
     assert "never saw them" in err
     assert "no calibration" in err
-    assert facesr("enroll", "test", *update)[0] == 0
+    for name in ("s1", "s5"):
+        shutil.move(f"train/{name}", f"new/{name}")
+    assert facesr("enroll", "new", *update)[0] == 0
     assert np.isfinite(fs.load("mrf.npz").recogniser.calibration.thresholds).all()
-    fs.save(model("best"), "best.npz")
+    fs.save(dataclasses.replace(model("mrf"), learned_from=("s1",)), "best.npz")
     assert (
         "were trained on them"
-        in facesr("enroll", "--model", "best.npz", "--out", "b", "--remove", "s1")[2]
+        in facesr(
+            "enroll", "--model", "best.npz", "--out", "b", "--remove", "s1", "--remove", "s5"
+        )[2]
     )
 
 
@@ -149,7 +155,10 @@ def test_the_demo_prints_its_table_and_replaces_its_own_pictures(facesr, tmp_pat
     write_grey(tmp_path / "facesr-demo/votes.png", np.zeros((2, 2)))
     status, out, _ = facesr("demo")
     assert status == 0
-    assert f"{fs.evaluate(model('mrf'), truth, low=fs.metrics.quantise(low)).psnr:.2f}" in out
+    assert (
+        f"{fs.evaluate(model('mrf'), truth, low=fs.metrics.quantise(low), labels=labels).psnr:.2f}"
+        in out
+    )
     assert min(levels(f"facesr-demo/{name}.png").std() for name in ("comparison", "votes")) > 10
 
 

@@ -30,7 +30,7 @@ def workspace(tmp_path, monkeypatch):
 def voter(monkeypatch):
     """A model with people in it, which is not calibrated again, since that compiles."""
     fs.save(model("mrf"), "voter")
-    monkeypatch.setattr(fs.recognition.enrolment, "calibrate", lambda model, **_: model)
+    monkeypatch.setattr(fs.people, "calibrate", lambda model, **_: model)
 
 
 def overlap(monkeypatch, first, second):
@@ -86,8 +86,8 @@ def test_two_tunings_in_place_both_count(monkeypatch):
 def test_the_second_of_two_fits_to_a_new_file_is_refused(monkeypatch):
     first, second, _ = overlap(
         monkeypatch,
-        lambda: training.fit(Path("sharp"), Path("new"), "bicubic", noise=1.0),
-        lambda: training.fit(Path("sharp"), Path("new"), "bicubic", noise=2.0),
+        lambda: training.fit(faces=Path("sharp"), out=Path("new"), config="bicubic", noise=1.0),
+        lambda: training.fit(faces=Path("sharp"), out=Path("new"), config="bicubic", noise=2.0),
     )
     assert (first, fs.load("new").degradation.noise) == (None, 1)
     assert "exists already" in str(second)

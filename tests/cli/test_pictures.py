@@ -1,4 +1,3 @@
-import subprocess
 import sys
 import warnings
 
@@ -8,11 +7,12 @@ import tifffile
 from PIL import Image
 
 import facesr_jax as fs
-from facesr_jax.cli import hallucinate
+from facesr_jax.cli import hallucinate, main
 from facesr_jax.io.images import read_origin
+from facesr_jax.pipeline.crops import Sharpened
 from tests import pictures
 from tests.pictures import GREY, LUMA, RGB, p3_light, rounded, viewed
-from tests.support import ROOT, SHARED, levels, needs_shared, write_grey
+from tests.support import SHARED, levels, needs_shared, write_grey
 
 COMMANDS = {
     "hallucinate": (4, ()),
@@ -56,10 +56,9 @@ def test_a_cut_out_has_no_fringe_on_any_background(command, facesr):
     for name, hidden in {"green": (0, 255, 0, 0), "black": (0, 0, 0, 0)}.items():
         cut_out = np.where(inside, (150, 60, 40, 255), hidden)
         Image.fromarray(np.uint8(cut_out)).save(f"in/{name}.png")
-    assert facesr(command, "in", "--out", "o", *COMMANDS[command][1])[0] == 0
+        assert facesr(command, f"in/{name}.png", "--out", "o", *COMMANDS[command][1])[0] == 0
     result = levels("o/green.png")
-    # The two lie at different places on one canvas, so a level may round the other way.
-    assert np.abs(result.astype(int) - levels("o/black.png")).sum() <= 3
+    np.testing.assert_array_equal(result, levels("o/black.png"))
     fringe = np.abs(result[..., :3] - (150, 60, 40)) * result[..., 3:] / 255
     assert fringe.max() < 12
 
@@ -90,11 +89,11 @@ def test_the_narrowest_crops_are_enlarged(shape, options, facesr, tmp_path):
 
 
 def test_files_that_cannot_be_computed_do_not_stop_the_rest(facesr, tmp_path, monkeypatch):
-    def compute(model, crops):
-        yield 1, [crops[1]]
+    def compute(model, crops, batch_size):
+        yield 1, Sharpened(crops[1], None)
         raise ValueError("it is too odd")
 
-    monkeypatch.setattr(hallucinate, "sharpened_crops", compute)
+    monkeypatch.setattr(hallucinate, "run_crops", compute)
     write_grey(tmp_path / "in/a.png", np.ones((5, 5)))
     write_grey(tmp_path / "in/b.png", np.ones((6, 6)))
     status, _, err = facesr("hallucinate", "in", "--out", "o")
@@ -167,13 +166,13 @@ def test_reading_leaves_the_warning_filters_alone(monkeypatch):
         assert (read_origin("a.png"), fs.io.read_picture("a.png").shape) == ("abc", GREY.shape)
 
 
-def test_odd_metadata_makes_no_noise(tmp_path):
+def test_odd_metadata_makes_no_noise(tmp_path, capfd, caplog):
     Image.fromarray(GREY).save("in/a.jpg", exif=b"Exif\0\0II*\0\x08\0\0\0\x09\0\x12\x01")
     pictures.write_png(tmp_path / "in/b.png", GREY, 16, sRGB=b"\x09")
     tifffile.imwrite("in/c.tif", GREY, extratags=[(274, "H", 1, 77)])
-    command = [sys.executable, "-m", "facesr_jax", "degrade", tmp_path / "in", "--out"]
-    result = subprocess.run([*command, tmp_path / "o"], cwd=ROOT, capture_output=True, text=True)
-    assert result.stderr == f"Wrote 3 to {tmp_path / 'o'}.\n"
+    with pytest.raises(SystemExit, match="0"):  # Any warning would be an error.
+        main(["degrade", "in", "--out", "o"])
+    assert (capfd.readouterr().err, caplog.messages) == ("Wrote 3 to o.\n", [])
 
 
 @needs_shared

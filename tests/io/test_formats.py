@@ -1,4 +1,5 @@
 import struct
+import sys
 import zlib
 
 import cv2
@@ -13,6 +14,8 @@ from skimage.color import xyz2lab
 from facesr_jax.io import read_picture, write_picture
 from tests import pictures
 from tests.pictures import GREY, LUMA, RGB, p3_light, rounded, to_light, to_srgb, viewed, write_png
+
+pytestmark = pytest.mark.oldest
 
 ALPHA = GREY[::-1] // 2 + 100
 TURNS = {
@@ -270,6 +273,13 @@ def test_heic(kind, tmp_path):
     stored, options, levels = HEICS[kind]
     write_heic(tmp_path / "a.heic", stored, **options)
     assert_shows(tmp_path / "a.heic", levels, 2)
+
+
+def test_without_the_extra_heic_says_what_to_install(tmp_path, monkeypatch):
+    write_heic(tmp_path / "a.heic", RGB)
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    with pytest.raises(ValueError, match=r'a.heic is HEIC; run pip install "\.\[heic\]"'):
+        read_picture(tmp_path / "a.heic")
 
 
 def test_heic_is_turned_once(tmp_path):

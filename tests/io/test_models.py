@@ -9,7 +9,7 @@ import pytest
 
 import facesr_jax as fs
 from facesr_jax.io import models
-from tests.support import KEY, ROOT, faces, model, probes
+from tests.support import KEY, ROOT, Blocks, explained, faces, model, probes
 
 
 def rewritten(path, change):
@@ -57,6 +57,7 @@ def test_a_file_that_would_fill_the_memory_is_refused(tmp_path, monkeypatch):
         fs.load(tmp_path / "m.npz")
 
 
+@pytest.mark.oldest
 def test_a_file_of_format_1_opens_whole_and_gives_what_its_release_gave():
     # It holds every type of stage, fitted on blurred noise.
     path = ROOT / "tests/io/released/format1.npz"
@@ -85,6 +86,15 @@ def test_a_file_of_format_2_gives_what_its_release_gave():
         np.testing.assert_allclose(
             fs.recognize(loaded, was["low"]).scores, was["scores"], atol=1e-3
         )
+
+
+def test_a_roster_of_format_2_gives_what_its_release_gave():
+    # It holds six people of blurred noise, and a small network with random weights.
+    loaded = fs.load(path := ROOT / "tests/io/released/roster2.npz", stages=[Blocks])
+    with np.load(path.with_stem("roster2_results")) as was:
+        found = fs.recognize(loaded, was["low"])
+        np.testing.assert_allclose(found.scores, was["scores"], atol=1e-3)
+        assert found.identity == [*"abcdef", None, None]
 
 
 def test_the_built_in_model_is_small_and_holds_no_face():
@@ -119,7 +129,7 @@ class Mixed(fs.Stage):
 
 
 def test_a_subclass_and_arrays_of_any_type_load_as_they_were(tmp_path):
-    fitted = fs.fit(KEY, [fs.Projection(), Mixed()], faces()[0], degradation=Dim())
+    fitted = fs.fit(KEY, [fs.Projection(), Mixed()], faces(each=2)[0], degradation=Dim())
     fs.save(fitted, path := tmp_path / "m")
     with pytest.raises(ValueError, match=r"'Dim'.*operators="):
         fs.load(path, stages=[Mixed])
@@ -132,16 +142,15 @@ def test_a_subclass_and_arrays_of_any_type_load_as_they_were(tmp_path):
 
 
 def test_what_would_not_load_is_not_saved(tmp_path):
-    fitted = fs.fit(KEY, [Mixed(sizes=frozenset())], faces()[0])
+    fitted = fs.fit(KEY, [Mixed(sizes=frozenset())], faces(each=2)[0])
     with pytest.raises(ValueError, match="sizes is a frozenset"):
         fs.save(fitted, tmp_path / "m")
     assert not list(tmp_path.iterdir())
 
 
 def test_files_load_and_give_the_same_pictures_in_double_precision(tmp_path):
-    fs.save(model("mrf"), tmp_path / "m")
-    low = probes()[1]
-    expected = fs.hallucinate(model("mrf"), low)
+    fs.save(model("learned"), tmp_path / "m")
+    low, expected = probes()[1], explained("learned").image
     with jax.enable_x64():
         assert fs.builtin_model().shape is None
         assert len(fs.load(ROOT / "tests/io/released/format1.npz").stages) == 7

@@ -24,7 +24,7 @@ def test_one_slow_item_does_not_keep_the_others_going():
         jax.debug.callback(pieces.append, number)
         return state, (rows % 10 == 0) & (number < 5)
 
-    jax.block_until_ready(in_rounds(step, jnp.zeros(100), 10))
+    jax.block_until_ready(jax.jit(lambda x: in_rounds(step, x, 10))(jnp.zeros(100)))
     jax.effects_barrier()
     assert np.bincount(np.array(pieces)).tolist() == [10, 1, 1, 1, 1, 1]
 
@@ -36,4 +36,7 @@ def test_items_that_are_not_chosen_are_left_alone(share, random):
     def step(number, rows, state):
         return state + 1, jnp.full(len(rows), number < 2)
 
-    assert in_rounds(step, jnp.zeros(23), 4, chosen).tolist() == (3 * chosen).tolist()
+    assert (
+        jax.jit(lambda x: in_rounds(step, jnp.zeros(23), 4, x))(chosen).tolist()
+        == (3 * chosen).tolist()
+    )

@@ -26,4 +26,4 @@ def test_pair_distances_agree_with_scipy(random, platform):
         cdist(a.reshape(5, -1), b.reshape(6, -1), "sqeuclidean")
         for a, b in zip(first, second, strict=True)
     ]
-    np.testing.assert_allclose(pair_distances(first, second), expected, atol=1e-5)
+    np.testing.assert_allclose(jax.jit(pair_distances)(first, second), expected, atol=1e-5)

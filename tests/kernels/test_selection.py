@@ -12,7 +12,7 @@ from facesr_jax.solvers import top_k
 @given(st.integers(12, 3000), st.integers(1, 12), st.sampled_from([3, 10**6]))
 def test_top_k_is_exact_even_with_ties(count, k, distinct):
     scores = np.random.default_rng(count).integers(-distinct, 0, (3, count)).astype(np.float32)
-    found = np.asarray(top_k(scores, k))
+    found = np.asarray(jax.jit(top_k, static_argnums=1)(scores, k))
     np.testing.assert_array_equal(np.take_along_axis(scores, found, 1), -np.sort(-scores)[:, :k])
     assert all(len(set(row)) == k for row in found)
 

@@ -11,9 +11,11 @@ from skimage import data
 
 import facesr_jax as fs
 from facesr_jax.ops import enlarge, jpeg, resize
-from tests.support import KEY, SHARED, faces, needs_shared
+from tests.support import KEY, SHARED, faces, needs_shared, psnr
 
 KINDS = ["bicubic", "gaussian", "area", "mean-bicubic", "unknown"]
+
+project, simulate = jax.jit(fs.Degradation.project), jax.jit(fs.Degradation.simulate)
 
 
 def pillow(image, shape, method):
@@ -52,13 +54,9 @@ def test_mean_bicubic_makes_the_published_fei_inputs():
 @given(st.sampled_from(KINDS), st.integers(2, 8), st.integers(1, 5), st.integers(0, 99))
 def test_adjoint_is_the_transpose(kind, scale, rows, seed):
     random, degradation = np.random.default_rng(seed), fs.Degradation(scale, kind)
-    high, low = (
-        random.random((rows * scale, 3 * scale), np.float32),
-        random.random((rows, 3), np.float32),
-    )
-    assert np.vdot(degradation(high), low) == pytest.approx(
-        np.vdot(high, degradation.adjoint(low)), 1e-4
-    )
+    high, low = (random.random((rows * n, 3 * n), np.float32) for n in (scale, 1))
+    reduced, spread = jax.jit(lambda x, y: (degradation(x), degradation.adjoint(y)))(high, low)
+    assert np.vdot(reduced, low) == pytest.approx(np.vdot(high, spread), 1e-4)
 
 
 @pytest.mark.parametrize("kind", ["bicubic", "area", "mean-bicubic"])
@@ -67,24 +65,24 @@ def test_projection_is_the_pseudo_inverse_step(kind, random):
     estimate, low = random.random((16, 12), np.float32), random.random((4, 3), np.float32)
     matrix = np.kron(degradation.matrix(16), degradation.matrix(12))
     expected = estimate.ravel() + np.linalg.pinv(matrix) @ (low.ravel() - matrix @ estimate.ravel())
-    np.testing.assert_allclose(degradation.project(estimate, low).ravel(), expected, atol=2e-3)
+    np.testing.assert_allclose(np.ravel(project(degradation, estimate, low)), expected, atol=2e-3)
 
 
 @pytest.mark.parametrize(("blur", "noise", "declared"), [(6.0, 0, 0), (6.0, 2, 0), (1.6, 15, 15)])
 def test_projection_is_stable_under_blur_and_noise(blur, noise, declared):
     truth = faces((64, 56))[0]
-    low = fs.Degradation(4, "gaussian", blur, noise).simulate(KEY, truth)
+    low = simulate(fs.Degradation(4, "gaussian", blur, noise), KEY, truth)
     start = enlarge(low, 4)
-    projected = fs.Degradation(4, "gaussian", blur, declared).project(start, low)
-    assert fs.metrics.psnr(projected, truth).mean() > fs.metrics.psnr(start, truth).mean() - 0.05
+    projected = project(fs.Degradation(4, "gaussian", blur, declared), start, low)
+    assert psnr(projected, truth).mean() > psnr(start, truth).mean() - 0.05
 
 
 @pytest.mark.parametrize("kind", ["bicubic", "mean-bicubic"])
 @pytest.mark.parametrize("scale", [3, 4])
 def test_mirror_flips_the_input(kind, scale, random):
     degradation, image = fs.Degradation(scale, kind), random.random((24, 48), np.float32)
-    flipped = degradation(degradation.mirror(image))
-    np.testing.assert_allclose(flipped[:, 3:-3], degradation(image)[:, ::-1][:, 3:-3], atol=1e-5)
+    flipped, plain = (np.asarray(degradation(x)) for x in (degradation.mirror(image), image))
+    np.testing.assert_allclose(flipped[:, 3:-3], plain[:, ::-1][:, 3:-3], atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -103,8 +101,8 @@ def test_a_wrong_degradation_is_refused_without_a_model(degradation, message):
 
 
 def test_simulated_noise_has_the_stated_level():
-    low = fs.Degradation(4, noise=5.0).simulate(KEY, np.full((8, 160, 160), 0.5, np.float32))
-    assert 255 * low.std() == pytest.approx(5, rel=0.03)
+    low = simulate(fs.Degradation(4, noise=5.0), KEY, np.full((8, 160, 160), 0.5, np.float32))
+    assert 255 * np.asarray(low).std() == pytest.approx(5, rel=0.03)
 
 
 def test_unknown_draws_a_different_degradation_for_each_face():
@@ -119,7 +117,7 @@ def test_jpeg_matches_pillow():
     file = io.BytesIO()
     Image.fromarray(image).save(file, "JPEG", quality=75)
     saved = np.asarray(Image.open(file), float)
-    error = np.abs(255 * jpeg.compress(image / np.float32(255), 75) - saved).mean()
+    error = np.abs(255 * jax.jit(jpeg.compress)(image / np.float32(255), 75) - saved).mean()
     assert error < 0.25 * np.abs(image - saved).mean()
 
 
@@ -140,6 +138,6 @@ class Darken(fs.Damage):
 def test_the_unknown_mix_can_be_set_or_replaced():
     flat = np.full((4, 64, 64), 0.4, np.float32)
     noisy = fs.load_config("learned").replace(noisy_share=1.0, jpeg_share=0.0, most_noise=40.0)
-    assert noisy.degradation.simulate(KEY, flat).std(axis=(1, 2)).min() > 1 / 255
-    made = fs.Degradation(kind="unknown", damage=Darken()).simulate(KEY, flat)
+    assert np.asarray(simulate(noisy.degradation, KEY, flat)).std(axis=(1, 2)).min() > 1 / 255
+    made = simulate(fs.Degradation(kind="unknown", damage=Darken()), KEY, flat)
     np.testing.assert_allclose(made, np.full((4, 16, 16), 0.2), atol=1e-6)

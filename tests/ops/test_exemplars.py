@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import numpy as np
 import pytest
@@ -11,12 +13,17 @@ from facesr_jax.ops.tiling import Tiling
 
 
 def searched(bank, images, k, **options):
-    """Return each match's owner, detail and squared distance."""
+    """Return each match's owner, detail and squared distance. `bank` makes the bank."""
 
-    def read(found, offsets, barred):
-        return bank.owners(found), bank.details(found), (offsets**2).sum(axis=2)
+    def search(images):
+        made = bank()
 
-    return jax.jit(lambda x: bank.search(x, k, read, **options))(images)
+        def read(found, offsets, _):
+            return made.owners(found), made.details(found), (offsets**2).sum(axis=2)
+
+        return made.search(images, k, read, **options)
+
+    return jax.device_get(jax.jit(search)(images))
 
 
 def windows(images, top, left, taps):
@@ -26,16 +33,17 @@ def windows(images, top, left, taps):
 
 
 @pytest.mark.parametrize(
-    ("radius", "stride", "faces", "described"),
+    ("radius", "stride", "faces", "described", "platform"),
     [
-        (None, 2, 2, False),
-        (None, 3, 2, True),
-        (1, 2, 9, False),
-        (1, 2, 2, True),
-        (1, 3, 2, False),
-        (1, 3, 9, True),
-        (0, 4, 2, False),
+        (None, 2, 2, False, "cpu"),
+        (None, 3, 2, True, "cuda"),
+        (1, 2, 9, False, "cpu"),
+        (1, 2, 2, True, "cpu"),
+        (1, 3, 2, False, "cpu"),
+        (1, 3, 9, True, "cuda"),
+        (0, 4, 2, False, "cuda"),
     ],
+    indirect=["platform"],
 )
 def test_every_patch_gets_its_nearest_visible_exemplars(
     radius, stride, faces, described, random, monkeypatch, platform
@@ -46,8 +54,11 @@ def test_every_patch_gets_its_nearest_visible_exemplars(
         ops.Grid(4, stride, margin=1, spacing=2),
         np.eye(4, dtype=bool)[np.arange(faces) % 4],
     )
-    bank = ops.Bank(images, details, grid, ops.Degradation(2), radius=radius, mirror=True)
-    bank = jax.jit(ops.Bank.described)(bank) if described else bank
+
+    def bank():
+        made = ops.Bank(images, details, grid, ops.Degradation(2), radius=radius, mirror=True)
+        return made.described() if described else made
+
     owners, patches, distances = searched(bank, queries, 3, hidden=hidden)
 
     images, details = (np.concatenate([x, x[..., ::-1]]) for x in (images, details))
@@ -68,13 +79,25 @@ def test_every_patch_gets_its_nearest_visible_exemplars(
                 np.testing.assert_array_equal(patches[here][0].ravel(), source)
 
 
+@pytest.mark.parametrize("radius", [0, None])
+def test_groups_offer_only_their_nearest_patch(radius, random):
+    images, grid = random.random((13, 8, 8), np.float32), ops.Grid(8, 8)
+    images[[1, 4]] = images[0] + 0.01 * images[[1, 4]]  # The two nearest are of one group.
+    options = {"radius": radius, "mirror": False}
+    bank = partial(ops.Bank, images[1:], images[1:], grid, ops.Degradation(4), **options)
+    owners = searched(bank, images[:1], 3, groups=3)[0]
+    distances = ((images[1:] - images[0]) ** 2).sum(axis=(1, 2))
+    winners = distances.reshape(4, 3).argmin(axis=0) * 3 + np.arange(3)
+    assert set(owners.ravel()) == set(winners) != set(distances.argsort()[:3])
+
+
 def test_smooth_patterns_keep_nearly_all_of_the_distance_between_smooth_images(random):
     images = ndimage.gaussian_filter(random.standard_normal((7, 24, 24), np.float32), (0, 3, 3))
     grid = ops.Grid(8, 8, margin=4, spacing=2)
 
     def distances(dimensions):
         options = {"radius": 0, "mirror": False, "focus": 2.0, "dimensions": dimensions}
-        bank = ops.Bank(images[1:], images[1:], grid, ops.Degradation(4), **options)
+        bank = partial(ops.Bank, images[1:], images[1:], grid, ops.Degradation(4), **options)
         return searched(bank, images[:1], 6)[2]
 
     whole = distances(0)
@@ -88,11 +111,14 @@ def test_tiles_cover_each_node_and_its_places(rows, columns, stride, most):
     moves = np.array([0, 2, 4])
     tiling = Tiling((rows, columns), stride, moves, most)
     positions = stride * np.moveaxis(np.indices((rows, columns)), 0, -1)[None]
-    np.testing.assert_array_equal(tiling.join(tiling.split(positions)), positions)
-    tiled = tiling.corners[:, None, None] + tiling.nodes[:, None]
-    np.testing.assert_array_equal(tiling.join(tiled), positions)
+    corners, nodes = np.asarray(tiling.corners), np.asarray(tiling.nodes)
+    tiled = corners[:, None, None] + nodes[:, None]
+    for joined in jax.jit(lambda x, y: [tiling.join(tiling.split(x)), tiling.join(y)])(
+        positions, tiled
+    ):
+        np.testing.assert_array_equal(joined, positions)
 
     down, across = np.divmod(np.asarray(tiling.slots), len(tiling.lefts))
-    np.testing.assert_array_equal(tiling.tops[down], tiling.nodes[:, :1] + moves.repeat(3))
-    np.testing.assert_array_equal(tiling.lefts[across], tiling.nodes[:, 1:] + np.tile(moves, 3))
+    np.testing.assert_array_equal(tiling.tops[down], nodes[:, :1] + moves.repeat(3))
+    np.testing.assert_array_equal(tiling.lefts[across], nodes[:, 1:] + np.tile(moves, 3))
     assert max(len(tiling.tops), len(tiling.lefts)) <= most

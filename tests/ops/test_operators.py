@@ -1,7 +1,5 @@
 """What every operator must do, alone and with every stage."""
 
-from functools import partial
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,8 +8,21 @@ from scipy import ndimage
 
 import facesr_jax as fs
 from facesr_jax.io.types import SHIPPED
-from facesr_jax.metrics import psnr
-from tests.support import BICUBIC, KEY, SHAPE, SMALL, Vignette, faces, model, probes, tinted
+from tests.support import (
+    BICUBIC,
+    KEY,
+    SHAPE,
+    Offset,
+    Vignette,
+    assert_slopes,
+    doubled,
+    explained,
+    faces,
+    few,
+    model,
+    probes,
+    psnr,
+)
 
 AREA = fs.Degradation(4, "area")
 RANDOM = np.random.default_rng(1)
@@ -75,57 +86,54 @@ def test_frames_move_right_and_down_as_a_constant_flow_does(random):
     np.testing.assert_allclose(flowed, shifted, atol=1e-5)
 
 
-def test_a_projections_gradient_in_the_kernel_matches_finite_differences(random):
+@pytest.mark.parametrize("name", ["Degradation", "Convolution", "Frames"])
+def test_a_projections_gradient_in_the_operator_matches_finite_differences(name, random):
+    truth = probes()[0][0]
+    operator = {"Frames": fs.Frames(AREA, SHIFTS[:2] + 0.3)}.get(name, OPERATORS[name])
+
+    def error(arguments):
+        operator, low = arguments
+        return jnp.sum((operator.project(truth.mean() + 0 * truth, low) - truth) ** 2), None
+
+    low = random.random(operator.input_shape(SHAPE))
     with jax.enable_x64():
-        truth, direction = np.asarray(probes()[0][0], float), random.standard_normal(KERNEL.shape)
-        low = AREA(truth)
-
-        @jax.jit
-        @jax.value_and_grad
-        def error(kernel):
-            operator = fs.Convolution(kernel)
-            return jnp.sum((operator.project(operator.enlarge(low), low) - truth) ** 2)
-
-        ahead, behind = (error(KERNEL + step * direction)[0] for step in (1e-6, -1e-6))
-        slope = np.vdot(error(KERNEL.astype(float))[1], direction)
-        assert slope == pytest.approx(float(ahead - behind) / 2e-6, rel=1e-3)
+        truth = truth.astype(float)
+        both = jax.jit(jax.value_and_grad(error, has_aux=True))
+        assert_slopes(both, doubled((with_noise(operator), low)), random)
 
 
-@pytest.mark.parametrize("name", [name for name in SMALL if name not in ("bicubic", "learned")])
-def test_every_config_takes_frames_and_colour_from_any_operator(name):
-    operator, low = OPERATORS["nested"], np.zeros((5, 2, 8, 7, 3), np.float32)
-    told = jax.eval_shape(partial(fs.explain, degradation=operator), model(name), low)
-    assert (told.image.shape, told.residual.shape) == ((5, *SHAPE, 3), low.shape)
+def with_noise(operator):
+    return fs.Config(operator, ()).replace(noise=20.0).degradation
 
 
 def test_every_stage_fits_and_saves_with_a_nested_operator(tmp_path):
-    operator = fs.Masked(fs.Frames(Vignette(), SHIFTS[::3]), MASK)
-    (images, labels), truth = faces(people=4), probes()[0][:4]
+    operator, truth = fs.Masked(fs.Frames(Vignette(), SHIFTS[::3]), MASK), probes()[0][:4]
     steps = [
-        fs.BackProjection(steps=5),
-        fs.PatchMRF(radius=1, candidates=2),
-        fs.LearnedPrior(channels=8, blocks=1, effort=0.05, mirror=False),
+        fs.PatchMRF(radius=0, candidates=2, iterations=0),
+        Offset(),
         fs.NMFSubspace(rank=4, iterations=3, strength=0.2),
         fs.Projection(),
-        fs.PatchVoting(radius=1, sizes=1),
+        fs.WholeFace(),
     ]
+    (images, labels), low = faces(people=4), jax.jit(lambda x: operator(x))(truth)
     fs.save(fs.fit(KEY, steps, images, labels=labels, degradation=operator), tmp_path / "m")
-    loaded, low = fs.load(tmp_path / "m", operators=[Vignette]), operator(truth)
-    gain = psnr(fs.hallucinate(loaded, low), truth) - psnr(operator.enlarge(low), truth)
-    assert gain.min() > 2
+    loaded = fs.load(tmp_path / "m", stages=[Offset], operators=[Vignette])
+    first, *_, last = fs.explain(loaded, low).images
+    assert (psnr(last, truth) - psnr(first, truth)).min() > 2
     assert fs.recognize(loaded, low).scores.argmax(axis=1).tolist() == [0, 1, 2, 3]
 
 
 def test_told_of_a_mask_a_model_ignores_the_holes_and_loses_little():
     (truth, low, labels), operator = probes(), fs.Masked(BICUBIC, MASK)
+    fitted = few(fs.Projection(), fs.LocalRegression(neighbours=8, radius=0), fs.WholeFace())
     zeros, ones = (
         fs.evaluate(
-            model("mrf"), truth, low=np.where(MASK, low, fill), labels=labels, degradation=operator
+            fitted, truth, low=np.where(MASK, low, fill), labels=labels, degradation=operator
         )
         for fill in (0.0, 1.0)
     )
     assert zeros.summary() == ones.summary()
-    assert zeros.psnr > psnr(fs.hallucinate(model("mrf"), low), truth).mean() - 2.5
+    assert zeros.psnr > psnr(fs.hallucinate(fitted, low), truth).mean() - 2.5
     assert zeros.summary()["recognition"]["rank1"] > 0.8
 
 
@@ -139,11 +147,8 @@ def test_frames_add_real_detail():
 
 
 def test_told_its_own_operator_a_model_gives_its_usual_result():
-    low = tinted(probes()[1].clip(0))
-    np.testing.assert_array_equal(
-        fs.hallucinate_colour(model("mrf"), low, degradation=fs.Degradation(4)),
-        fs.hallucinate_colour(model("mrf"), low),
-    )
+    told = fs.explain(model("mrf"), probes()[1], degradation=fs.Degradation(4))
+    np.testing.assert_array_equal(told.image, explained("mrf").image)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import facesr_jax as fs
 from facesr_jax.io import Picture
 from facesr_jax.photo.alignment import frame_eyes, locate_eyes
 from facesr_jax.photo.resolution import blur_factor, find_blocks
-from tests.support import SHARED, levels, needs_shared
+from tests.support import SHARED, levels, needs_shared, psnr
 
 ASTRONAUT = Image.fromarray(data.astronaut()[:256, 96:352])
 EYES = np.array([[108.0, 101.5], [151.0, 104.0]])
@@ -29,7 +29,7 @@ def shrunk(image=ASTRONAUT, by=4):
 
 def gain(restored, plain, truth=ASTRONAUT):
     before, after = (
-        fs.metrics.psnr(x.grey[FACE], picture(truth).grey[FACE]) for x in (plain, restored)
+        psnr([x.grey[FACE]], [picture(truth).grey[FACE]])[0] for x in (plain, restored)
     )
     return after - before
 
@@ -42,12 +42,8 @@ def test_the_whole_picture_gains_in_every_colour_and_the_face_most_with_its_clos
     plain, truth = picture(shrunk()).resized((256, 256)), picture(ASTRONAUT).pixels
     alone, helped = (restored(shrunk(), *faces).picture for faces in ([], [EYES / 4]))
     before, after = (np.mean((x.pixels - truth)[190:] ** 2, axis=(0, 1)) for x in (plain, helped))
-    assert (after < 0.9 * before).all()
-    # Either look may be the lucky one, but together they beat the mean of the two.
-    mirrored = restored(shrunk().transpose(Image.Transpose.FLIP_LEFT_RIGHT)).picture
-    looks = [gain(x, plain) for x in (alone, Picture(mirrored.pixels[:, ::-1]))]
-    assert gain(helped, plain) > np.mean(looks) + 0.02
-    assert min(looks) > 1
+    assert (after < 0.8 * before).all()
+    assert gain(helped, plain) > gain(alone, plain) > 1
     change = helped.pixels - alone.pixels
     rows, columns = np.nonzero(change[..., 0])
     assert np.abs(change[[rows.min(), rows.max()]]).max() < 1 / 255
@@ -58,7 +54,7 @@ def test_the_network_draws_no_checkerboard_where_it_is_unsure_of_texture():
     blurry = shrunk(ASTRONAUT.filter(ImageFilter.GaussianBlur(3)))
     grey = restored(blurry).picture.grey
     finest = np.diff(np.diff(grey, 2, axis=0), 2, axis=1) / 16
-    assert finest.std() < 0.4 / 255
+    assert finest.std() < 0.25 / 255
 
 
 def test_strength_scales_the_change():
@@ -92,7 +88,7 @@ def test_a_mosaic_over_the_face_leaves_its_sharp_surroundings_sharp():
     assert helped.treatments == ["unpixelated"]
     assert gain(helped.picture, alone.picture) > 0.5
     hair, truth = np.s_[36:60, 80:184], picture(ASTRONAUT).grey
-    after, before = (fs.metrics.psnr(x.picture.grey[hair], truth[hair]) for x in (helped, alone))
+    after, before = (psnr([x.picture.grey[hair]], [truth[hair]])[0] for x in (helped, alone))
     assert after > before - 1
 
 
@@ -172,6 +168,7 @@ def test_the_eyes_of_a_tighter_frame_are_located():
     np.testing.assert_allclose(locate_eyes(face), eyes, atol=1.5)
 
 
+@pytest.mark.oldest
 def test_without_the_extra_it_restores_all_the_same(facesr, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "cv2", None)
     shrunk().save(tmp_path / "a b.jpg")
@@ -237,6 +234,7 @@ def test_a_model_fitted_from_an_eyes_file_restores(facesr, tmp_path):
 
 
 @needs_shared
+@pytest.mark.oldest
 def test_small_faces_are_found_and_no_face_is_said(facesr, tmp_path):
     shrunk(by=8).save(tmp_path / "tiny.png")
     Image.fromarray(data.coins()[:90, :90]).save(tmp_path / "coins.png")

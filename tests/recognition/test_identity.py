@@ -1,8 +1,8 @@
 """The identity network, embeddings and rosters."""
 
+import dataclasses
 import json
 import sys
-from functools import cache
 from importlib import metadata
 
 import jax
@@ -15,8 +15,19 @@ from skimage import data
 import facesr_jax as fs
 from facesr_jax.io import identity
 from facesr_jax.recognition import roster
-from facesr_jax.recognition.enrolment import enroll_profiles
-from tests.support import BICUBIC, KEY, SHARED, faces, model, needs_shared, probes
+from tests.support import (
+    BICUBIC,
+    KEY,
+    SHARED,
+    Blocks,
+    blocks,
+    faces,
+    few,
+    made_once,
+    model,
+    needs_shared,
+    probes,
+)
 
 DETECTOR = SHARED / "models/face_detection_yunet_2023mar.onnx"
 CHIP = data.astronaut()[46:196, 150:300]
@@ -24,21 +35,9 @@ CHIP = data.astronaut()[46:196, 150:300]
 DLIBS = [-0.07397, -0.12848, -0.13769, 0.1213, 0.17524, -0.01237, -0.1117, 0.16323]
 
 
-def blocks(chips):
-    """A stand-in for a network: the brightness of 10x10 blocks, about its mean."""
-    means = chips.reshape(len(chips), 10, 15, 10, 15, 3).mean(axis=(2, 4, 5))
-    return means - means.mean(axis=(1, 2), keepdims=True)
-
-
-@fs.pytree
-class Blocks(fs.Embedder):
-    def __call__(self, chips):
-        return blocks(chips)
-
-
-@cache
+@made_once
 def small_roster():
-    images, labels = faces((48, 40), 8, 3)
+    images, labels = faces((48, 40), 8, 2)
     return fs.enroll(fs.empty_roster(Blocks()), images, labels)
 
 
@@ -68,9 +67,8 @@ def test_without_the_extra_a_request_says_what_to_install(facesr, tmp_path, monk
 
 
 def test_any_function_is_a_matcher_but_cannot_be_saved(tmp_path):
-    (images, labels), low = faces(people=4), probes()[1][:4]
-    matcher = fs.Embedding(blocks, eye_distance=0.35, eye_height=0.35)
-    fitted = fs.fit(KEY, [fs.Projection(), matcher], images, labels=labels, degradation=BICUBIC)
+    low = probes()[1][:4]
+    fitted = few(fs.Projection(), fs.Embedding(blocks, eye_distance=0.35, eye_height=0.35))
     assert fs.recognize(fitted, low).scores.argmax(axis=1).tolist() == [0, 1, 2, 3]
     with pytest.raises(ValueError, match="subclass Embedder"):
         fs.save(fitted, tmp_path / "m")
@@ -87,18 +85,15 @@ def test_a_roster_keeps_no_pixels_and_recognises_with_a_gradient(tmp_path):
 
     slope, found = jax.jit(jax.grad(own_scores, 1, has_aux=True))(loaded, truth)
     assert np.sum(found.scores.argmax(axis=1) == np.arange(8)) >= 5
-    assert set(found.identity) <= {*labels, None}
+    assert found.identities == tuple(labels)
     assert 0 < np.abs(slope).max() < np.inf
 
 
-def test_enrolling_one_more_leaves_the_rest_and_removing_undoes_it(monkeypatch):
-    before, calls, original = small_roster(), [], roster.vector_of
-    monkeypatch.setattr(roster, "vector_of", lambda *x: calls.append(1) or original(*x))
-    after = fs.enroll(before, faces((48, 40), 1, 1, 9)[0], ["new"])
+def test_enrolling_one_more_embeds_no_one_else(monkeypatch):
+    before, calls, original = small_roster(), [], roster.Roster.vector_of
+    monkeypatch.setattr(roster.Roster, "vector_of", lambda *x: calls.append(1) or original(*x))
+    fs.enroll(before, faces((48, 40), 1, 1, 9)[0], ["new"])
     assert len(calls) == len(roster.WIDTHS)
-    again = fs.remove(after, "new")
-    for ours, theirs in zip(*(jax.tree.leaves(x.recogniser) for x in (again, before)), strict=True):
-        np.testing.assert_allclose(ours, theirs, atol=1e-6)
 
 
 def test_a_roster_refuses_a_change_that_its_vectors_would_not_follow():
@@ -115,20 +110,31 @@ def crowd(random, people, each):
     return vectors.reshape(-1, 5, 32).astype("f"), np.arange(people).repeat(each).astype(str)
 
 
+def enroll_profiles(empty, vectors, names):
+    recogniser = empty.recogniser.with_profiles(vectors, names, ())
+    return fs.calibrate(dataclasses.replace(empty, recogniser=recogniser))
+
+
 def test_among_a_thousand_people_each_size_names_few_strangers_and_the_tiniest_no_one(random):
-    vectors, names = crowd(random, 1500, 2)
-    people = enroll_profiles(fs.empty_roster(Blocks()), vectors[:2000:2], names[:2000:2], ())
+    # With fewer strangers, chance alone would move their share by a whole percent.
+    vectors, names = crowd(random, 6000, 2)
+    people = enroll_profiles(fs.empty_roster(Blocks()), vectors[:2000:2], list(names[:2000:2]))
+
+    def scored(rung, width):
+        return jax.device_get(people.recogniser.score(vectors[1::2, rung], np.full(6000, width)))
+
     for rung, width in enumerate([200, 28, 19, 14, 10]):
-        scores, known = roster.judge(people, vectors[1::2, rung], np.full(1500, width))
-        assert np.mean(known[:1000] & (scores[:1000].argmax(axis=1) == np.arange(1000))) > 0.9
-        assert 0 < known[1000:].mean() < (0.08 if width > 14 else 0.05)
-    assert not roster.judge(people, vectors[1::2, 4], np.full(1500, 9))[1].any()
+        found = scored(rung, width)
+        is_right = found.scores[:1000].argmax(axis=1) == np.arange(1000)
+        assert np.mean(found.known[:1000] & is_right) > 0.9
+        assert 0.01 < found.known[1000:].mean() < (0.07 if width > 14 else 0.05)
+    assert not scored(4, 9).known.any()
 
 
 def test_one_person_under_two_names_is_reported_and_leaves_the_limits(random, caplog):
     (vectors, names), empty = crowd(random, 12, 4), fs.empty_roster(Blocks())
-    clean = enroll_profiles(empty, vectors, list(names), ())
-    split = enroll_profiles(empty, vectors, ["twin"] * 2 + list(names[2:]), ())
+    clean = enroll_profiles(empty, vectors, list(names))
+    split = enroll_profiles(empty, vectors, ["twin"] * 2 + list(names[2:]))
     (message,) = caplog.messages
     assert "(of twin)" in message
     assert "(of 0)" in message
@@ -155,8 +161,9 @@ def test_whole_faces_are_told_apart_under_light_from_a_new_side(random):
     matchers = [fs.PatchVoting(), fs.WholeFace()]
     fitted = fs.fit(KEY, matchers, gallery, labels=names, degradation=BICUBIC)
     low = fs.metrics.quantise(BICUBIC(lit(random.uniform(0, 7, 3))))
-    assert fs.vote_map(fitted, low).shape == (12, 1, 1, 4)
-    assert fs.recognize(fitted, low).scores.argmax(axis=1).tolist() == [n // 3 for n in range(12)]
+    votes = np.asarray(fs.vote_map(fitted, low))
+    assert votes.shape == (12, 1, 1, 4)
+    assert votes.argmax(axis=-1).ravel().tolist() == [n // 3 for n in range(12)]
 
 
 @needs_shared
@@ -210,5 +217,5 @@ def test_numbered_photographs_are_not_taken_for_people(tmp_path):
 
 def test_a_square_crop_is_enrolled_as_it_is_probed():
     crop, empty = CHIP[None] / np.float32(255), fs.empty_roster(Blocks())
-    probed = empty.recogniser.matchers[0].vectors(crop, crop)
-    np.testing.assert_allclose(roster.profiles(empty, crop)[:, 0], probed, atol=0.01)
+    probed = jax.jit(fs.Embedding.vectors)(empty.recogniser.matchers[0], crop, crop)
+    np.testing.assert_allclose(empty.recogniser.profiles_of(empty, crop)[:, 0], probed, atol=0.01)

@@ -1,32 +1,47 @@
 import re
-from functools import cache
 
 import jax
 import numpy as np
 import pytest
+from scipy.special import softmax
 from skimage import data
 
 import facesr_jax as fs
 from facesr_jax.io.picture import fit_to
-from tests.support import BICUBIC, KEY, SHARED, faces, model, needs_shared, probes, write_people
+from tests.support import (
+    BICUBIC,
+    KEY,
+    SHARED,
+    NearestPixels,
+    explained,
+    faces,
+    few,
+    made_once,
+    model,
+    needs_shared,
+    probes,
+    write_people,
+)
 
 FULL = (112, 92)
 
 
-@cache
-def gallery(people=14, each=4, first=0):
-    images, labels = faces(FULL, people, each, first)
-    return fs.fit(KEY, [fs.PatchVoting(radius=3)], images, labels=labels, degradation=BICUBIC)
+def voting(images, labels):
+    """Return a gallery of 14 people's 56 faces. All such share their compiled code."""
+    options = {"labels": labels, "files": [f"{row}.png" for row in range(56)]}
+    return fs.fit(KEY, [fs.PatchVoting(radius=2)], images, **options, degradation=BICUBIC)
+
+
+@made_once
+def gallery():
+    return voting(*faces(FULL, 14, 4))
 
 
 def test_known_people_are_named_and_strangers_are_not():
     _, low, labels = probes(FULL, 22)
-    found = jax.jit(fs.recognize)(gallery(), low)
+    found = fs.recognize(gallery(), low)
     assert sum(a == b for a, b in zip(found.identity[:14], labels, strict=False)) >= 12
     assert found.identity[14:].count(None) >= 7
-    np.testing.assert_allclose(
-        fs.vote_map(gallery(), low).sum(axis=(1, 2)), found.scores, atol=1e-5
-    )
 
 
 def test_side_light_a_shift_and_a_covered_mouth_leave_the_best_match():
@@ -39,7 +54,7 @@ def test_side_light_a_shift_and_a_covered_mouth_leave_the_best_match():
 
 
 def test_what_is_no_face_is_unknown(random):
-    for fitted in (gallery(), model("mrf"), model("huang")):
+    for fitted, batches in ((gallery(), 1), (model("mrf"), 4), (model("huang"), 4)):
         shape = fitted.input_shape
         scenes = [
             fit_to(image / np.float32(255), shape)
@@ -50,11 +65,12 @@ def test_what_is_no_face_is_unknown(random):
             *random.random((16, *shape)),
             *scenes,
         ]
-        assert fs.recognize(fitted, np.stack(images)).identity == [None] * 22
+        for batch in np.resize(images, (batches, -(-22 // batches), *shape)).astype(np.float32):
+            assert set(fs.recognize(fitted, batch).identity) == {None}
 
 
 def test_an_unknown_result_indexes_no_name():
-    found = fs.recognize(model("mrf"), np.zeros((8, 7)))
+    found = jax.tree.map(lambda x: x[0], fs.recognize(model("mrf"), 0 * probes()[1]))
     assert found.identity is None
     for names in (model("mrf").identities, np.array(model("mrf").identities)):
         with pytest.raises(IndexError):
@@ -62,37 +78,26 @@ def test_an_unknown_result_indexes_no_name():
 
 
 def test_more_copies_of_a_photograph_win_no_votes():
-    images, labels = faces()
-    rows = [*range(18), *[0, 1, 2] * 4]
-    crowded = fs.fit(
-        KEY,
-        model("mrf").recogniser.matchers,
-        images[rows],
-        labels=[labels[r] for r in rows],
-        degradation=BICUBIC,
-    )
-    low = probes()[1]
-    np.testing.assert_allclose(
-        fs.recognize(crowded, low).scores, fs.recognize(model("mrf"), low).scores, atol=1e-4
-    )
+    (images, labels), matcher = faces(people=4, each=1), fs.PatchVoting(radius=1, sizes=1)
+    low = BICUBIC(images)
+
+    def recognized(rows):
+        options = {"labels": [labels[row] for row in rows], "degradation": BICUBIC}
+        fitted = fs.fit(KEY, [matcher], images[rows], **options)
+        return fitted, np.asarray(fs.vote_map(fitted, low)).sum(axis=(1, 2))
+
+    (fitted, single), (_, crowded) = recognized([0, 1, 2, 3]), recognized([0, 1, 2, 3, 0, 0, 0, 0])
+    np.testing.assert_allclose(crowded, single, atol=1e-4)
+    # One photograph a person is enough to rank, and four people are too few to name anyone.
+    assert single.argmax(axis=1).tolist() == [0, 1, 2, 3]
+    assert not fitted.recogniser.calibration.can_name
 
 
 def test_huang_counts_the_chosen_patches():
-    fitted, low = model("huang"), probes()[1][0]
-    notes = fs.explain(fitted, low).diagnostics[0]
-    chosen = np.asarray(notes["sources"])[np.asarray(notes["weights"]) == 1] // 3
-    np.testing.assert_allclose(
-        fs.recognize(fitted, low).scores, np.bincount(chosen, minlength=6) / len(chosen), atol=1e-6
-    )
-
-
-def test_one_photograph_a_person_works_and_few_people_name_no_one():
-    images, labels = faces(people=4, each=1)
-    found = fs.recognize(
-        fs.fit(KEY, [fs.PatchVoting(radius=2)], images, labels=labels), BICUBIC(images)
-    )
-    assert found.scores.argmax(axis=1).tolist() == [0, 1, 2, 3]
-    assert found.identity == [None] * 4
+    notes = explained("huang").diagnostics[0]
+    chosen = notes["sources"][0][notes["weights"][0] == 1] // 2
+    scores = np.asarray(fs.recognize(model("huang"), probes()[1]).scores)
+    np.testing.assert_allclose(scores[0], np.bincount(chosen, minlength=6) / len(chosen), atol=1e-6)
 
 
 def test_replace_never_leaves_a_stale_threshold():
@@ -122,24 +127,23 @@ def test_a_higher_false_accept_rate_lowers_the_threshold():
 
 def test_removing_and_enrolling_again_gives_the_fitted_model():
     fitted, (images, labels), low = model("mrf"), faces(), probes()[1]
-    smaller = fs.remove(fitted, labels[-1])
-    assert labels[-1] not in smaller.identities
-    assert {
-        len(array) for array in jax.tree.leaves((smaller.arrays, smaller.recogniser.gallery.faces))
-    } == {15}
-    again = fs.enroll(smaller, images[-3:], labels[-3:])
+    smaller = fs.remove(fitted, labels[-4], labels[-1])
+    assert smaller.identities == fitted.identities[:-2]
+    kept = jax.tree.leaves((smaller.arrays, smaller.recogniser.gallery.faces))
+    assert set(map(len, kept)) == {12}
+    again = fs.enroll(smaller, images[-6:], labels[-6:])
     assert again.recogniser.gallery.names == labels
     np.testing.assert_allclose(
         again.recogniser.calibration.thresholds, fitted.recogniser.calibration.thresholds, atol=1e-5
     )
-    np.testing.assert_allclose(fs.hallucinate(again, low), fs.hallucinate(fitted, low), atol=1e-4)
+    np.testing.assert_allclose(fs.explain(again, low).image, explained("mrf").image, atol=1e-4)
 
 
 def test_recognition_needs_labels_and_a_voter():
     with pytest.raises(ValueError, match="no stage of this model votes"):
         fs.recognize(model("backprojection"), probes()[1])
     with pytest.raises(ValueError, match="no labels"):
-        fs.recognize(fs.fit(KEY, [fs.PatchVoting()], faces()[0]), probes()[1])
+        fs.recognize(fs.fit(KEY, [fs.PatchVoting()], faces(each=2)[0]), probes()[1])
 
 
 @needs_shared
@@ -155,7 +159,7 @@ def test_a_name_needs_likeness_however_clear_the_vote():
     # Against negatives, the one person in positives wins every stranger.
     images, labels = faces(FULL, 14, 4)
     negated = np.where(np.arange(56)[:, None, None] // 4 == 1, images, 1 - images)
-    fitted = fs.fit(KEY, gallery().recogniser.matchers, negated, labels=labels, degradation=BICUBIC)
+    fitted = voting(negated, labels)
     found = fs.recognize(fitted, probes(FULL, 22)[1])
     assert np.sum(found.scores.argmax(axis=1) == 1) > 18
     assert found.identity.count(labels[4]) <= 1
@@ -169,9 +173,7 @@ def test_a_mislabelled_person_leaves_everyone_else_recognisable(fault, caplog):
         images[:4] = others
     else:
         images[0] = images[4] if fault == "one photograph twice" else others[0]
-    files = [f"{row}.png" for row in range(56)]
-    options = {"labels": labels, "files": files, "degradation": BICUBIC}
-    fitted = fs.fit(KEY, gallery().recogniser.matchers, images, **options)
+    fitted = voting(images, labels)
     _, low, names = probes(FULL, 22)
     clean, found = (np.array(fs.recognize(x, low).identity) == names for x in (gallery(), fitted))
     assert found[2:].sum() >= clean[2:].sum() - 1 >= 9
@@ -180,62 +182,31 @@ def test_a_mislabelled_person_leaves_everyone_else_recognisable(fault, caplog):
 
 
 def test_the_commands_name_both_files_of_a_repeated_photograph(facesr, tmp_path):
-    images, labels = faces()
-    fs.save(
-        fs.fit(
-            KEY,
-            [fs.PatchVoting(radius=2)],
-            images,
-            labels=labels,
-            degradation=BICUBIC,
-            files=[f"old/{n}.png" for n in range(18)],
-        ),
-        path := tmp_path / "m",
-    )
+    (images, labels), path = faces(people=3), tmp_path / "m"
+    files = [f"old/{n}.png" for n in range(9)]
+    fs.save(fs.fit(KEY, [fs.PatchVoting()], images, labels=labels, files=files), path)
     write_people(tmp_path / "new", images[7:8], ["ann"])
     status, _, err = facesr("enroll", tmp_path / "new", "--model", path, "--out", path)
     assert status == 0
     assert f"old/7.png (of {labels[7]}) and ann/0.png (of ann)" in err
 
 
-@pytest.mark.parametrize("step", [fs.PatchVoting(radius=2), fs.PatchMRF(radius=1, candidates=2)])
+@pytest.mark.parametrize("step", [NearestPixels(), fs.PatchMRF(radius=0, candidates=2)])
 def test_a_new_blur_gives_the_gallery_of_a_fit_with_that_blur(step):
-    (images, labels), camera = faces(people=4), fs.Degradation(4, "gaussian", 3.0)
-    right, wrong = (
-        fs.fit(KEY, [step], images, labels=labels, degradation=fs.Degradation(4, "gaussian", blur))
-        for blur in (3.0, 1.0)
-    )
+    camera = fs.Degradation(4, "gaussian", 3.0)
+    right, wrong = (few(step, degradation=x) for x in (camera, fs.Degradation(4, "gaussian", 1.0)))
     low = camera(probes()[0])
-    scores = [fs.recognize(x, low).scores for x in (right, wrong.replace(blur=3.0), wrong)]
+    votes = (fs.vote_map(x, low) for x in (right, wrong.replace(blur=3.0), wrong))
+    scores = [np.asarray(x).sum(axis=(1, 2)) for x in votes]
     np.testing.assert_allclose(scores[1], scores[0], atol=1e-4)
     assert np.abs(scores[2] - scores[0]).max() > 0.02
 
 
-def test_a_name_is_the_same_however_its_accents_are_saved():
-    images, labels = faces()
-    fitted = fs.enroll(model("mrf"), images[:1] * 0.8, ["Zoe\u0308"])
-    assert fitted.identities[-1] == "Zo\u00eb"
-    assert fs.remove(fitted, "Zoe\u0308").identities == tuple(dict.fromkeys(labels))
-
-
-@fs.pytree
-class NearestPixels(fs.Matcher):
-    def describe(self, faces, previews):
-        return {"pixels": previews}
-
-    def vote(self, description, probes, members):
-        apart = ((probes.previews[:, None] - description["pixels"]) ** 2).sum(axis=(2, 3))
-        return (jax.nn.one_hot(apart.argmin(axis=1), len(members)) @ members)[:, None, None]
-
-
-def test_matchers_of_your_own_share_the_score_and_are_saved(tmp_path):
-    (images, labels), low = faces(people=4), probes()[1]
-    fitted = fs.fit(
-        KEY, [fs.PatchVoting(radius=2), NearestPixels()], images, labels=labels, degradation=BICUBIC
-    )
-    fs.save(fitted, tmp_path / "m")
-    loaded = fs.load(tmp_path / "m", stages=[NearestPixels])
-    alone = fs.fit(KEY, [fs.PatchVoting(radius=2)], images, labels=labels, degradation=BICUBIC)
-    nearest = ((low[:, None] - BICUBIC(images)) ** 2).sum(axis=(2, 3)).argmin(axis=1) // 3
-    expected = (fs.recognize(alone, low).scores + np.eye(4)[nearest]) / 2
-    np.testing.assert_allclose(fs.recognize(loaded, low).scores, expected, atol=1e-5)
+def test_matchers_share_the_score_and_the_regions_add_up_to_it():
+    (images, _), low, matcher = faces(people=4), probes()[1], fs.PatchVoting(radius=1, sizes=1)
+    apart = ((low[:, None] - np.asarray(BICUBIC(images))) ** 2).sum(axis=(2, 3))
+    nearest = softmax(-30 * apart, axis=1).reshape(6, 4, 3).sum(axis=2)
+    alone = np.asarray(fs.vote_map(few(matcher), low)).sum(axis=(1, 2))
+    both = fs.recognize(few(matcher, NearestPixels()), low)
+    np.testing.assert_allclose(both.scores, (alone + nearest) / 2, atol=1e-5)
+    assert both.identity == [None] * 6

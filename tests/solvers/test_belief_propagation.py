@@ -1,11 +1,14 @@
 import itertools
+from functools import partial
 
 import jax
 import numpy as np
 import pytest
 from scipy.special import log_softmax, logsumexp
 
-from facesr_jax.solvers import belief_propagation
+from facesr_jax import solvers
+
+belief_propagation = jax.jit(solvers.belief_propagation, static_argnames=("iterations", "rule"))
 
 
 def enumerated(evidence, across, down, reduce):
@@ -37,6 +40,13 @@ def test_beliefs_are_exact_without_loops(shape, rule, reduce, random):
     assert changes[-1] < 1e-5
 
 
+@partial(jax.jit, static_argnums=4)
+@partial(jax.grad, has_aux=True)
+def slope_and_beliefs(evidence, across, down, damping, rule):
+    made = belief_propagation(evidence, across, down, iterations=60, rule=rule, damping=damping)
+    return made[0][1, 0, 2], made
+
+
 @pytest.mark.parametrize("damping", [0.0, 0.5])
 @pytest.mark.parametrize(("rule", "reduce"), [("max-product", np.max), ("sum-product", logsumexp)])
 def test_zero_potentials_rule_states_out_and_leave_the_rest_exact(rule, reduce, damping, random):
@@ -47,13 +57,10 @@ def test_zero_potentials_rule_states_out_and_leave_the_rest_exact(rule, reduce, 
     down = random.standard_normal((1, 3, 3, 3), np.float32)
     down[0, 0, 2] = -np.inf, -np.inf, 0
 
-    def beliefs(evidence):
-        return belief_propagation(evidence, across, down, iterations=60, rule=rule, damping=damping)
-
-    made, changes = beliefs(evidence)
+    slope, (made, changes) = slope_and_beliefs(evidence, across, down, damping, rule)
     np.testing.assert_allclose(made, enumerated(evidence, across, down, reduce), atol=1e-4)
     assert changes[-1] < 1e-5
-    assert np.isfinite(jax.grad(lambda x: beliefs(x)[0][1, 0, 2])(evidence)).all()
+    assert np.isfinite(slope).all()
 
 
 @pytest.mark.parametrize("rule", ["max-product", "sum-product"])

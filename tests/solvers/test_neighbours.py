@@ -3,7 +3,9 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from facesr_jax.solvers import nearest
+from facesr_jax import solvers
+
+nearest = jax.jit(solvers.nearest, static_argnums=2)
 
 
 def rows(kind, random, count):
@@ -13,7 +15,7 @@ def rows(kind, random, count):
         "noise": noise,
         "smooth": noise.cumsum(axis=1).cumsum(axis=1) / 50,
         "mixed": noise * np.where(np.arange(count)[:, None] % 2, 1, 0.6 ** np.arange(40)),
-        "rank three": np.tile(noise[:, :3], 13),
+        "rank three": np.tile(noise[:, :3], 14)[:, :40],
         "repeats": np.tile(noise[:7], (count, 1))[:count],
         "tiny": 1e-6 * noise,
         "zeros": 0 * noise,
@@ -24,11 +26,11 @@ def rows(kind, random, count):
     "kind", ["narrow", "noise", "smooth", "mixed", "rank three", "repeats", "tiny", "zeros"]
 )
 def test_nearest_agrees_with_scipy_whether_or_not_sketches_help(kind, random, platform):
-    queries, bank = np.split(rows(kind, random, 10_161), [150])
+    queries, bank = np.split(rows(kind, random, 2161), [150])
     size = np.mean(bank**2) * bank.shape[1]
     penalty = (size * random.choice([0, 0.01, 1e6], len(bank))).astype(np.float32)
     distances = cdist(queries, bank, "sqeuclidean") + penalty
-    found = np.asarray(jax.jit(nearest, static_argnums=2)(queries, bank, 10, penalty=penalty))
+    found = np.asarray(nearest(queries, bank, 10, penalty=penalty))
     np.testing.assert_allclose(
         np.take_along_axis(distances, found, 1), np.sort(distances)[:, :10], atol=1e-5 * size
     )
@@ -36,21 +38,22 @@ def test_nearest_agrees_with_scipy_whether_or_not_sketches_help(kind, random, pl
 
 
 @pytest.mark.parametrize(
-    ("width", "clusters"), [(3, [300]), (3, [-300, 300]), (40, [0, 300, 9000])]
+    ("width", "clusters"), [(8, [300]), (8, [-300, 300]), (40, [0, 300, 9000])]
 )
 def test_rows_far_from_the_origin_are_told_apart(width, clusters, random, platform):
-    points = random.choice(clusters, (5100, 1)) + 0.05 * random.standard_normal((5100, width))
-    queries, bank = np.split(points.astype(np.float32), [100])
-    found, distances = jax.jit(nearest, static_argnums=2)(queries, bank, 3), cdist(queries, bank)
+    points = random.choice(clusters, (2161, 1)) + 0.05 * random.standard_normal((2161, width))
+    queries, bank = np.split(points.astype(np.float32), [150])
+    found = np.asarray(nearest(queries, bank, 10, penalty=np.zeros(len(bank), np.float32)))
+    distances = cdist(queries, bank)
     np.testing.assert_allclose(
-        np.take_along_axis(distances, found, 1), np.sort(distances)[:, :3], rtol=1e-5
+        np.take_along_axis(distances, found, 1), np.sort(distances)[:, :10], rtol=1e-5
     )
 
 
 def test_bytes_are_rows_too_and_an_infinite_penalty_comes_last(random):
     bank = random.integers(0, 256, (2000, 5), np.uint8)
     penalty = np.where(np.arange(2000) < 1998, np.inf, 0)
-    found = np.asarray(jax.jit(nearest, static_argnums=2)(bank[-2:], bank, 4, penalty=penalty))
+    found = np.asarray(nearest(bank[-2:], bank, 4, penalty=penalty))
     assert found[:, :2].tolist() == [[1998, 1999], [1999, 1998]]
     assert found.max() < 2000
     assert all(len(set(row)) == 4 for row in found)

@@ -14,7 +14,8 @@ def descended(rule, rate, loss, start, steps=400):
         changes, moments = optimiser.update(jax.grad(loss)(state[0]), state[1])
         return (optax.apply_updates(state[0], changes), moments), None
 
-    return jax.lax.scan(step, (start, optimiser.init(start)), length=steps)[0][0]
+    run = jax.jit(lambda x: jax.lax.scan(step, (x, optimiser.init(x)), length=steps)[0][0])
+    return jax.device_get(run(start))
 
 
 def test_it_solves_a_regression_on_correlated_inputs_sooner_than_adam(random):

@@ -9,13 +9,20 @@ import equinox as eqx
 import jax
 import numpy as np
 import pytest
-from flax import nnx
 
 import facesr_jax as fs
-from facesr_jax.metrics import psnr
-from tests.support import BICUBIC, KEY, faces, levels, model, probes, write_people
-
-SMALL = fs.LearnedPrior(channels=8, blocks=1, effort=0.1)
+from tests.support import (
+    BICUBIC,
+    KEY,
+    NETWORK_FOR_A_DOZEN,
+    Offset,
+    faces,
+    levels,
+    model,
+    probes,
+    psnr,
+    write_people,
+)
 
 PLUGIN = """
 import os, signal
@@ -31,15 +38,6 @@ class Affine(fs.Stage):
     def apply(self, arrays, degradation, low, estimate):
         return estimate * arrays["gain"] + arrays["offset"], {}
 """
-
-
-@fs.pytree
-class Offset(fs.Stage):
-    def fit(self, key, training):
-        return training.train(key, self, {"offset": np.zeros(28, np.float32)}, steps=40)
-
-    def apply(self, arrays, degradation, low, estimate):
-        return estimate + arrays["offset"], {}
 
 
 class Lazy:
@@ -90,8 +88,14 @@ def test_real_pairs_teach_what_the_operator_does_not_know():
     def camera(images):
         return 0.6 * BICUBIC(np.roll(images, 2, axis=-1))
 
-    (images, _), truth = faces(people=14), probes(first=14)[0]
-    paired = fs.fit(KEY, [SMALL], images, low=Lazy(np.asarray(camera(images))), degradation=BICUBIC)
+    (images, _), truth = faces(people=12, each=1), probes(first=14)[0]
+    paired = fs.fit(
+        KEY,
+        [NETWORK_FOR_A_DOZEN],
+        images,
+        low=Lazy(np.asarray(camera(images))),
+        degradation=BICUBIC,
+    )
     scores = [
         psnr(fs.hallucinate(x, camera(truth)), truth).mean() for x in (paired, model("learned"))
     ]
@@ -99,7 +103,7 @@ def test_real_pairs_teach_what_the_operator_does_not_know():
 
 
 def test_training_begins_from_another_models_weights():
-    start, images = model("learned"), faces()[0]
+    start, images = model("learned"), faces(each=2)[0]
     brief = fs.LearnedPrior(channels=8, blocks=1, effort=1e-4)
     begun = fs.fit(KEY, [brief], images, start=start, degradation=BICUBIC)
     truth, low, _ = probes()
@@ -189,15 +193,18 @@ class EquinoxTone(fs.Stage):
 @fs.pytree
 class FlaxTone(fs.Stage):
     def fit(self, key, training):
+        # A Flax release can lag behind the newest JAX. The oldest of both run this in any case.
+        nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
         return training.train(key, self, nnx.Linear(1, 1, rngs=nnx.Rngs(key)), steps=3)
 
     def apply(self, network, degradation, low, estimate):
         return estimate + network(estimate[..., None])[..., 0], {}
 
 
+@pytest.mark.oldest
 @pytest.mark.parametrize("kind", [EquinoxTone, FlaxTone])
 def test_another_librarys_network_fits_tunes_and_saves(kind, tmp_path):
-    images, (truth, low, _) = faces()[0], probes()
+    images, (truth, low, _) = faces(each=2)[0], probes()
     fitted = fs.fit(KEY, [kind()], images, degradation=BICUBIC)
     tuned = fs.tune(KEY, fitted, images, steps=30)
     fs.save(tuned, tmp_path / "m")
@@ -212,7 +219,7 @@ def test_with_unexplained_pairs_nothing_falls_back_on_the_operator(tmp_path):
     steps = [
         fs.PatchMRF(radius=1, candidates=2),
         fs.Projection(),
-        fs.PatchVoting(radius=1, sizes=1),
+        fs.WholeFace(),
     ]
     pairs = {"low": 1 - BICUBIC(images), "degradation": fs.Degradation(4, "gaussian")}
     fs.save(fs.fit(KEY, steps, images, labels=labels, **pairs), tmp_path / "m")
@@ -235,7 +242,7 @@ class Centred(fs.Stage):
 
 def test_a_network_with_a_value_hidden_in_a_closure_is_not_saved(tmp_path):
     with pytest.raises(ValueError, match="not among its arrays"):
-        fs.save(fs.fit(KEY, [Centred()], faces()[0]), tmp_path / "m")
+        fs.save(fs.fit(KEY, [Centred()], faces(each=2)[0], degradation=BICUBIC), tmp_path / "m")
 
 
 @fs.pytree
@@ -246,6 +253,6 @@ class TwoPhases(Offset):
 
 
 def test_only_a_first_phase_begins_from_the_start():
-    start = fs.fit(KEY, [TwoPhases()], faces()[0], degradation=BICUBIC)
-    again = fs.fit(KEY, [TwoPhases()], faces()[0], degradation=BICUBIC, start=start)
+    start = fs.fit(KEY, [TwoPhases()], faces(each=2)[0], degradation=BICUBIC)
+    again = fs.fit(KEY, [TwoPhases()], faces(each=2)[0], degradation=BICUBIC, start=start)
     assert again.arrays[0]["offset"].mean() > 1.8

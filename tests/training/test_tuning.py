@@ -8,7 +8,7 @@ import optax
 import pytest
 
 import facesr_jax as fs
-from tests.support import BICUBIC, KEY, faces, model, probes
+from tests.support import BICUBIC, KEY, faces, few, model, probes, psnr
 
 
 def test_tuning_improves_new_faces_and_keeps_the_constraints():
@@ -22,7 +22,8 @@ def test_tuning_improves_new_faces_and_keeps_the_constraints():
         steps=60,
         progress=lambda *x: steps.append(x[1]) if x[0] == "Tuning" else None,
     )
-    assert fs.evaluate(tuned, truth).psnr > fs.evaluate(fitted, truth).psnr + 0.1
+    before, after = (psnr(fs.hallucinate(x, probes()[1]), truth).mean() for x in (fitted, tuned))
+    assert after > before + 0.1
     assert tuned.arrays[0]["basis"].min() >= 0
     assert not np.array_equal(tuned.arrays[0]["basis"], fitted.arrays[0]["basis"])
     assert tuned.stages[0].smoothness > 0
@@ -31,11 +32,10 @@ def test_tuning_improves_new_faces_and_keeps_the_constraints():
 
 
 def test_only_the_named_setting_moves():
-    fitted = model("local").replace(locality=0.002)
-    tuned = fs.tune(
-        KEY, fitted, faces()[0], train=["locality"], steps=10, optimiser=optax.adam(0.4)
-    )
-    assert tuned.stages[1].locality > 0.02
+    fitted = few(fs.NMFSubspace(rank=6)).replace(smoothness=1.0)
+    options = {"train": ["smoothness"], "steps": 10, "optimiser": optax.adam(0.4)}
+    tuned = fs.tune(KEY, fitted, faces()[0], **options)
+    assert (tuned.stages[0].smoothness < 0.1, tuned.stages[0].strength) == (True, 1)
     chex.assert_trees_all_equal(tuned.arrays, fitted.arrays)
 
 
@@ -55,11 +55,14 @@ def test_the_best_model_is_kept_when_steps_only_do_harm():
 
 
 def test_a_gallery_face_is_tuned_without_its_persons_exemplars(tmp_path):
-    # With its own patches to copy, huang rebuilds a training face exactly.
-    images, log = faces()[0], tmp_path / "log"
+    # With its own patches to copy, it rebuilds a training face exactly.
+    images, log = faces(people=4)[0], tmp_path / "log"
     low = fs.metrics.quantise(BICUBIC(images))
-    fs.tune(KEY, model("huang"), images, low=low, train=["damping"], steps=1, log=log)
-    assert json.loads(log.read_text())["psnr"] < 30
+    copier = few(fs.PatchMRF(readout="map", candidates=1, radius=0, iterations=0))
+    fs.tune(KEY, copier, images, low=low, train=["damping"], steps=1, log=log)
+    assert (
+        json.loads(log.read_text())["psnr"] < 30 < psnr(fs.hallucinate(copier, low), images).min()
+    )
 
 
 def test_the_best_step_is_chosen_on_people_whom_the_model_never_saw(tmp_path):

@@ -5,7 +5,7 @@ import pytest
 import facesr_jax as fs
 from facesr_jax.networks import restorer
 from facesr_jax.training.starts import starting_arrays
-from tests.support import BICUBIC, KEY, faces, probes
+from tests.support import BICUBIC, KEY, faces, probes, psnr
 
 
 @fs.pytree
@@ -36,10 +36,9 @@ def test_the_built_in_network_helps_at_once_at_any_scale_and_in_grey(scale):
     truth = probes((12 * scale, 12 * scale))[0]
     plain = fs.ops.enlarge(fs.Degradation(scale)(truth), scale)
     weights = restorer.adapted(fs.builtin_model().arrays[0], planes=1, scale=scale, places=True)
-    made = (
-        plain + jax.jit(restorer.predict, static_argnums=2)(weights, plain[:, None], scale)[0][:, 0]
-    )
-    assert fs.metrics.psnr(made, truth).mean() > fs.metrics.psnr(plain, truth).mean() + 0.2
+    detail = jax.jit(restorer.predict, static_argnums=2)(weights, plain[:, None], scale)[0]
+    made = np.asarray(plain) + np.asarray(detail)[:, 0]
+    assert psnr(made, truth).mean() > psnr(plain, truth).mean() + 0.2
 
 
 def test_a_pretrained_network_starts_from_the_built_in_one_if_it_has_its_sizes():

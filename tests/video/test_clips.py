@@ -14,6 +14,8 @@ from PIL import Image
 from facesr_jax.io.clips import Clip
 from facesr_jax.photo import clips
 
+pytestmark = pytest.mark.oldest
+
 TIMES = [0, 40, 70, 200, 233, 400, 440, 480]
 PATCHES = np.array([[(200, 40, 30), (30, 180, 60)], [(40, 60, 210), (235, 235, 235)]], np.uint8)
 PICTURE = PATCHES.repeat(8, axis=0).repeat(12, axis=1)
@@ -27,11 +29,11 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def quickly(monkeypatch):
-    def enlarged(model, picture, looks, start, *, scale, strength):
+    def pasted(picture, shots, looks, scale, strength):
         return dataclasses.replace(picture, pixels=picture.pixels.repeat(scale, 0).repeat(scale, 1))
 
-    monkeypatch.setattr(clips, "first_estimate", lambda *_: None)
-    monkeypatch.setattr(clips, "enlarged", enlarged)
+    monkeypatch.setattr(clips, "Shots", lambda *_: None)
+    monkeypatch.setattr(clips, "pasted", pasted)
 
 
 def write(path, *, codec="libx264", sounds=(), frames=None, prepare=None, options=None, **coding):
@@ -39,7 +41,7 @@ def write(path, *, codec="libx264", sounds=(), frames=None, prepare=None, option
     with av.open(path, "w", options=options) as file:
         size = {"width": frames[0].width, "height": frames[0].height}
         video = file.add_stream(codec, 25, time_base=Fraction(1, 1000), **size)
-        video.options = {"crf": "1", "bf": "0"} if codec == "libx264" else {}
+        video.codec_context.options = {"crf": "1", "bf": "0"} if codec == "libx264" else {}
         for name, value in coding.items():
             setattr(video.codec_context, name, value)
         if prepare:
@@ -106,6 +108,14 @@ def test_sound_that_mp4_cannot_hold_is_converted_without_loss(facesr, quickly):
     write("a.mov", sounds=("pcm_mulaw",))
     assert "converted to FLAC" in facesr("restore", "a.mov", "--out", "o")[2]
     np.testing.assert_array_equal(samples("o/a.mp4", 0), samples("a.mov", 0))
+
+
+@pytest.mark.parametrize("name", ["a.mkv", "a.avi"])
+def test_tags_that_are_not_utf8_stop_nothing(name, facesr, quickly):
+    write(name, sounds=("pcm_s16le",), prepare=lambda video: video.metadata.update(title="Cafe!"))
+    Path(name).write_bytes(Path(name).read_bytes().replace(b"Cafe!", b"Caf\xe9!"))
+    assert b"Caf\xe9!" in Path(name).read_bytes()
+    assert facesr("restore", name, "--out", "o")[0] == 0
 
 
 def test_subtitles_are_kept_or_said_to_be_lost(facesr, quickly):
@@ -207,7 +217,7 @@ def test_interlacing_leaves_no_comb_and_wide_pixels_stay_wide(facesr, quickly):
         return av.VideoFrame.from_ndarray(pixels)
 
     def interlace(video):
-        video.options |= {"flags": "+ildct+ilme", "x264-params": "tff=1"}
+        video.codec_context.options |= {"flags": "+ildct+ilme", "x264-params": "tff=1"}
 
     options = {"frames": list(map(woven, range(4))), "sample_aspect_ratio": Fraction(4, 3)}
     write("a.mp4", prepare=interlace, **options)
@@ -244,7 +254,7 @@ def test_a_failure_midway_leaves_no_file(facesr, quickly, monkeypatch):
         if next(calls, True):
             raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(clips, "first_estimate", fail_at_the_fourth)
+    monkeypatch.setattr(clips, "Shots", fail_at_the_fourth)
     assert facesr("restore", write("a.mp4"), "--out", "o")[0] == 1
     assert list(Path("o").iterdir()) == []
 

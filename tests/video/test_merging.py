@@ -13,6 +13,7 @@ import facesr_jax as fs
 from facesr_jax.metrics import psnr
 from facesr_jax.ops.flow import optical_flow
 from facesr_jax.ops.merging import Registration, merged
+from facesr_jax.photo import shots
 from tests.support import BICUBIC, levels, model, probes
 
 SHAKE = [(0, 0), (2, 1), (5, 3), (3, 6), (1, 4)]
@@ -93,6 +94,21 @@ def test_a_fitted_model_takes_frames_under_vmap_and_grad(random):
     assert 0 < np.abs(slope[:, 0]).max() < np.inf
     with pytest.raises(ValueError, match="use vmap"):
         fs.hallucinate_frames(fitted, low)
+
+
+def test_a_large_burst_is_merged_tile_by_tile_even_if_the_camera_moved_far(monkeypatch, random):
+    scene = data.astronaut()[20:240, 60:460] / np.float32(255)
+    truths = [scene[x : x + 160, 5 * x : 5 * x + 320] for x in (8, 1, 14, 6, 11)]
+    lows = [x.reshape(40, 4, 80, 4, 3).mean(axis=(1, 3)) for x in truths]
+    first, *others = (fs.io.Picture(np.float32(x + random.normal(0, 0.04, x.shape))) for x in lows)
+    widths, merge = set(), shots.merging.merge
+    monkeypatch.setattr(shots, "MERGED_SIDE", 56)
+    monkeypatch.setattr(shots.merging, "merge", lambda *x: widths.add(x[1].shape[2]) or merge(*x))
+    made = [fs.photo.restore(fs.builtin_model(), first, burst=x).picture for x in ([], others)]
+    for half in (np.s_[:, :160], np.s_[:, 160:]):
+        alone, together = (psnr(x.pixels[half], truths[0][half]) for x in made)
+        assert together > alone + 0.3
+    assert widths == {52}
 
 
 def test_a_burst_beats_its_first_shot_and_a_repeated_shot_equals_it(facesr, tmp_path, monkeypatch):

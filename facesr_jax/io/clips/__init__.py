@@ -2,5 +2,3 @@
 
 from facesr_jax.io.clips.reading import Clip, Frame, is_animated
 from facesr_jax.io.clips.writing import clip_writer
-
-__all__ = ["Clip", "Frame", "clip_writer", "is_animated"]

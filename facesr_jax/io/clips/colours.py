@@ -30,9 +30,8 @@ class Colours(NamedTuple):
         is_deep = max(part.bits for part in frame.format.components) > 8
         if _is_rgb(frame):
             primaries, curve = int(frame.color_primaries), int(frame.color_trc)
-            primaries, curve = (
-                (_BT709, _SRGB_CURVE) if curve == _UNSPECIFIED else (primaries, curve)
-            )
+            if curve == _UNSPECIFIED:
+                primaries, curve = _BT709, _SRGB_CURVE
             return Colours(_BT601, _LIMITED, primaries, curve, is_deep)
         usual = _BT709 if frame.height >= _LEAST_HD_ROWS else _BT601
         matrix = usual if frame.colorspace in (_RGB, _UNSPECIFIED) else int(frame.colorspace)
@@ -64,10 +63,8 @@ class Colours(NamedTuple):
 
     def label(self, target: Any, layout: str) -> None:
         """Mark a frame or an encoder of some pixel format as having this coding."""
-        is_yuv = layout.startswith("yuv")
-        target.colorspace, target.color_range = (
-            (self.matrix, self.range) if is_yuv else (_RGB, _FULL)
-        )
+        coding = (self.matrix, self.range) if layout.startswith("yuv") else (_RGB, _FULL)
+        target.colorspace, target.color_range = coding
         target.color_primaries, target.color_trc = self.primaries, self.curve
 
 

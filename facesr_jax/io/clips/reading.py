@@ -80,7 +80,7 @@ class Clip:
         options = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "none"}
         with open(self.path, "rb") as file:
             try:
-                container = av.open(file, "r", options=options, metadata_errors="replace")
+                container = av.open(file, "r", options=options)
             except (av.FFmpegError, OSError):
                 raise ValueError(
                     f"{self.path} is cut short, or is no clip (playlists are not followed); "
@@ -124,9 +124,8 @@ class Clip:
             last = end if time is None or (last is not None and time <= last) else time
             end = last + (duration or usual)
             pixels = self.colours.as_rgb(picture, self._stored)
-            yield Frame(
-                (pixels.swapaxes(0, 1) if swaps else pixels)[::down, ::across], last, end - last
-            )
+            upright = (pixels.swapaxes(0, 1) if swaps else pixels)[::down, ::across]
+            yield Frame(upright, last, end - last)
 
     def _count(self, container: Any, video: Any) -> int:
         """Return the frames, from a quick pass that finds a cut before any work is done."""
@@ -167,7 +166,7 @@ def _turn_of(frame: Any) -> tuple[bool, int, int]:
 
 def _progressive(frames: Iterator[Any], video: Any) -> Iterator[tuple[Any, int | None, int]]:
     """Yield each frame with its time and duration. An interlaced one becomes its first field's."""
-    import av
+    import av.filter
 
     graph, times = None, deque[tuple[int | None, int]]()
 

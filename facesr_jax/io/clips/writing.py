@@ -7,8 +7,8 @@ from typing import Any
 from facesr_jax.checks import size_text
 from facesr_jax.io.clips.reading import Clip, Frame
 from facesr_jax.io.files import PathLike, whole_file
-from facesr_jax.io.folders import Notify
 from facesr_jax.io.picture import Picture, as_levels
+from facesr_jax.progress import Notify
 
 _MOST_PIXELS = 8192 * 4352
 _RATE_FACTOR = "16"
@@ -29,11 +29,8 @@ def clip_writer(
     import av
 
     kind = "matroska" if lossless else "mp4"
-    options = {
-        "avoid_negative_ts": "disabled",
-        "movie_timescale": "90000",
-        "strict": "experimental",
-    }
+    options = {"avoid_negative_ts": "disabled", "strict": "experimental"}
+    options |= {} if lossless else {"movie_timescale": "90000"}
     with (
         clip.opened() as (source, video),
         whole_file(path) as file,
@@ -60,7 +57,7 @@ def clip_writer(
 
         def write(frame: Frame) -> None:
             levels = as_levels(Picture(frame.pixels), 16 if clip.colours.is_deep else 8)
-            picture = clip.colours.as_frame(levels, stream.pix_fmt)
+            picture = clip.colours.as_frame(levels, stream.codec_context.pix_fmt)
             picture.pts, picture.time_base = frame.time, clip.time_base
             durations[frame.time] = frame.duration
             mux(picture)
@@ -85,23 +82,25 @@ def _blaming(path: PathLike) -> Iterator[None]:
 def _video_stream(target: Any, clip: Clip, shape: tuple[int, int], *, lossless: bool) -> Any:
     if lossless:
         stream = target.add_stream("ffv1", clip.rate)
-        stream.pix_fmt = "gbrp16le" if clip.colours.is_deep else "bgr0"
+        layout = "gbrp16le" if clip.colours.is_deep else "bgr0"
     else:
         # Without B-frames, no frame is decoded ahead of its time, and uneven times stay exact.
         stream = target.add_stream("libx264", clip.rate, {"crf": _RATE_FACTOR, "bf": "0"})
         # Halved chroma needs even sides.
         chroma = "yuv444p" if shape[0] % 2 or shape[1] % 2 else "yuv420p"
-        stream.pix_fmt = chroma + "10le" * clip.colours.is_deep
-    stream.height, stream.width = shape
-    stream.time_base = stream.codec_context.time_base = clip.time_base
-    stream.codec_context.sample_aspect_ratio = clip.pixel_aspect
-    clip.colours.label(stream.codec_context, stream.pix_fmt)
+        layout = chroma + "10le" * clip.colours.is_deep
+    encoder = stream.codec_context
+    encoder.pix_fmt, (encoder.height, encoder.width) = layout, shape
+    stream.time_base = encoder.time_base = clip.time_base
+    encoder.sample_aspect_ratio = clip.pixel_aspect
+    clip.colours.label(encoder, layout)
     return stream
 
 
 def _carrier(track: Any, target: Any, notify: Notify) -> Callable[[Any], list[Any]] | None:
     """Add a track to the result, and return what turns its packets into the result's."""
-    codec = track.codec_context.codec.canonical_name if track.codec_context else "unknown"
+    decoder = track.codec_context
+    codec = decoder.codec.canonical_name if decoder else "unknown"
     container = "MP4" if target.format.name == "mp4" else "Matroska"
     if track.type not in ("audio", "subtitle", "video"):
         return None  # Data tracks hold such things as where a phone was.
@@ -112,9 +111,9 @@ def _carrier(track: Any, target: Any, notify: Notify) -> Callable[[Any], list[An
             packet.stream = stream
             return [packet] if packet.size else []
 
-    elif track.type == "audio" and track.codec_context:
+    elif track.type == "audio" and decoder:
         notify(f"{container} cannot hold {codec} sound, so it is converted to FLAC")
-        stream = target.add_stream("flac", track.rate, layout=f"{track.channels}c")
+        stream = target.add_stream("flac", decoder.sample_rate, layout=f"{decoder.channels}c")
 
         def carried(packet: Any) -> list[Any]:
             frames = [*packet.decode(), *([] if packet.size else [None])]

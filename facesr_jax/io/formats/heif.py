@@ -5,7 +5,6 @@ import struct
 from typing import BinaryIO
 
 import numpy as np
-import pi_heif  # type: ignore[import-untyped]
 from PIL import Image
 
 from facesr_jax.io.formats import code_points, common, metadata
@@ -16,7 +15,9 @@ _HEADER_BYTES = 2**16
 
 def decode_heic(file: BinaryIO) -> Samples:
     """Return the primary image."""
-    images = pi_heif.open_heif(file, convert_hdr_to_8bit=False)
+    import pillow_heif  # Its wheels are under the GPL, so it is not installed unasked.
+
+    images = pillow_heif.open_heif(file, convert_hdr_to_8bit=False)
     image = images[images.primary_index]
     check_pixels(image.size[0] * image.size[1])
     bits, stored = image.info["bit_depth"], np.atleast_3d(np.asarray(image))
@@ -28,9 +29,8 @@ def decode_heic(file: BinaryIO) -> Samples:
 
     holder = Image.Image()
     holder.info.update({key: image.info[key] for key in ("exif", "xmp") if image.info.get(key)})
-    turn, dpi, taken = metadata.from_tags(metadata.image_tags(holder))
     # libheif has turned the pixels already, and EXIF only repeats the container's orientation.
-    found = metadata.Metadata(1, dpi[::-1] if dpi and turn in range(5, 9) else dpi, taken)
+    found = metadata.from_tags(metadata.image_tags(holder)).turned()
     samples = Samples(colour, alpha, bits, image.info.get("icc_profile"), len(images), found)
     if points := image.info.get("nclx_profile"):
         primaries, transfer = points["color_primaries"], points["transfer_characteristics"]

@@ -20,6 +20,11 @@ class Metadata(NamedTuple):
     dpi: tuple[float, float] | None = None
     taken: datetime | None = None
 
+    def turned(self) -> "Metadata":
+        """Return the metadata of the same pixels once they are upright."""
+        swaps = self.orientation in range(5, 9)
+        return Metadata(1, self.dpi[::-1] if self.dpi and swaps else self.dpi, self.taken)
+
 
 def from_tags(tags: Mapping[str, Any], dpi: Any = None) -> Metadata:
     """Read tags by their names. A container's own `dpi` comes first; a senseless tag is ignored."""

@@ -85,14 +85,13 @@ def as_shown(samples: Samples) -> Picture:
     def upright(planes: np.ndarray) -> np.ndarray:
         return np.ascontiguousarray((planes.swapaxes(0, 1) if swap else planes)[::down, ::across])
 
-    dpi = samples.metadata.dpi
     return Picture(
         upright(pixels[..., 0] if samples.space == "gray" else pixels),
         None if samples.alpha is None else upright(samples.alpha),
         bits=16 if samples.bits > 8 else 8,
         profile=profile,
         frames=samples.frames,
-        dpi=(dpi[1], dpi[0]) if dpi and swap else dpi,
+        dpi=samples.metadata.turned().dpi,
         taken=samples.metadata.taken,
     )
 

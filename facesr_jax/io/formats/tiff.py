@@ -75,9 +75,8 @@ def _planes(page: tifffile.TiffPage) -> tuple[np.ndarray, np.ndarray | None, int
             colour, bits = _palette_colours(stored[..., 0], np.asarray(page.colormap)), 8
         case PHOTOMETRIC.CIELAB | PHOTOMETRIC.ICCLAB:
             axes = stored[..., 1:3] / np.float32(2 ** (bits - 8))
-            axes = (
-                axes - 128 if page.photometric == PHOTOMETRIC.ICCLAB else (axes + 128) % 256 - 128
-            )
+            is_signed = page.photometric == PHOTOMETRIC.CIELAB
+            axes = ((axes + 128) % 256 if is_signed else axes) - 128
             colour = profiles.lab_to_srgb(np.dstack([100 * colour[..., 0], axes]))
     return colour, alpha, bits
 
@@ -98,6 +97,4 @@ def _through_libtiff(file: BinaryIO, page: tifffile.TiffPage, found: metadata.Me
         ) from None
     with image:
         samples = common.decode(image)
-    # Pillow has turned the pixels already.
-    dpi = found.dpi[::-1] if found.dpi and found.orientation in range(5, 9) else found.dpi
-    return dataclasses.replace(samples, metadata=metadata.Metadata(1, dpi, found.taken))
+    return dataclasses.replace(samples, metadata=found.turned())  # Pillow has turned the pixels.

@@ -4,10 +4,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.scipy.sparse.linalg import cg
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from facesr_jax.ops.resizing import enlarge
-from facesr_jax.solvers.conjugate_gradients import conjugate_gradients
 
 High = Float[Array, "*batch H W"]
 Low = Float[Array, "*batch_and_frames h w"]
@@ -102,12 +102,16 @@ class Operator:
         residual = self.residual(estimate, low)
         ridge = self.noise_to_signal(residual) + _LEAST_RIDGE
         ridge *= self._largest_power(residual)
-        weights = conjugate_gradients(
-            lambda z: self(self.adjoint(z)).astype(z.dtype) + ridge * z,
-            residual,
-            axes=self.own_axes(residual),
-            steps=_PROJECTION_STEPS,
-        )
+
+        def solve(right: Array, ridge: Array) -> Array:
+            def product(z: Array) -> Array:
+                return self(self.adjoint(z)).astype(z.dtype) + ridge * z
+
+            tolerance = jnp.finfo(right.dtype).eps
+            return cg(product, right, tol=tolerance, maxiter=_PROJECTION_STEPS)[0]
+
+        each = residual.reshape(-1, *residual.shape[self.own_axes(residual)[0] :])
+        weights = jax.vmap(solve)(each, ridge.ravel()).reshape(residual.shape)
         return estimate + self.adjoint(weights)
 
     def residual(self, estimate: High, low: Low) -> Low:

@@ -91,9 +91,8 @@ class RandomDamage(Damage):
         chances = jnp.array([self.noisy_share, self.jpeg_share])
         is_noisy, is_jpeg = jax.random.bernoulli(chance_key, chances)
         level = is_noisy * jax.random.uniform(level_key, maxval=self.most_noise / 255)
-        low = (
-            (low + level * jax.random.normal(noise_key, low.shape)).clip(0, 1).astype(planes.dtype)
-        )
+        low = (low + level * jax.random.normal(noise_key, low.shape)).clip(0, 1)
+        low = low.astype(planes.dtype)
         quality = jax.random.uniform(
             quality_key, minval=self.least_quality, maxval=self.most_quality
         )

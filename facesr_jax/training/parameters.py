@@ -10,14 +10,13 @@ from jaxtyping import Array
 
 from facesr_jax.model import Model
 from facesr_jax.settings import Address, locate, part_at, setting_kinds, setting_range
-from facesr_jax.stages import ExemplarStage
-from facesr_jax.stages.arrays import is_float, named_leaves
+from facesr_jax.stages import ExemplarStage, is_float, named_leaves
 
 # A setting is one number that every patch agrees on, so it can move faster than an array's entry.
 _SETTING_RATE = 1.5
 
 
-class Knob(NamedTuple):
+class Parameter(NamedTuple):
     """One leaf. A setting moves by its logarithm, and an array in units of its root mean square."""
 
     address: Address
@@ -48,7 +47,7 @@ class Knob(NamedTuple):
         return self.rate * jnp.sqrt(jnp.mean(jnp.asarray(start, float) ** 2) + 1e-6)
 
 
-def choose_knobs(model: Model, names: Sequence[str] | None) -> list[Knob]:
+def choose_parameters(model: Model, names: Sequence[str] | None) -> list[Parameter]:
     """Return the named leaves, or every stage's traced settings and all arrays but exemplars."""
     leaves, structure = jax.tree.flatten(model)
     numbered = jax.tree.unflatten(structure, range(len(leaves)))
@@ -66,32 +65,36 @@ def choose_knobs(model: Model, names: Sequence[str] | None) -> list[Knob]:
         for name in [names] if isinstance(names, str) else names:
             addresses += locate(model.parts, name, groups)
 
-    knobs = []
+    parameters = []
     for address in addresses:
         index, (*path, name) = address
         owner: Any = part_at(model.parts[index], path)
         floor = 0 if name.split("/")[0] in getattr(owner, "non_negative", ()) else -math.inf
         if not path and name in groups[index]:
             inside = [x for n, x in arrays[index].items() if f"{n}/".startswith(f"{name}/")]
-            knobs += [Knob(address, x, False, floor, math.inf, owner.tuning_rate) for x in inside]
+            rate = getattr(owner, "tuning_rate", 1.0)
+            parameters += [Parameter(address, x, False, floor, math.inf, rate) for x in inside]
             continue
         kind, leaf = setting_kinds(owner)[name], part_at(numbered.parts[index], address[1])
         if kind not in ("traced", "array"):
             raise ValueError(f"{name} is a {kind} setting and has no gradient; choose another")
         if kind == "traced":
-            knobs.append(Knob(address, leaf, True, *setting_range(owner, name), _SETTING_RATE))
+            least, most = setting_range(owner, name)
+            parameters.append(Parameter(address, leaf, True, least, most, _SETTING_RATE))
         else:
-            knobs.append(Knob(address, leaf, False, floor, math.inf, 1.0))
-    if not (knobs := list({k.leaf: k for k in knobs if is_float(leaves[k.leaf])}.values())):
+            parameters.append(Parameter(address, leaf, False, floor, math.inf, 1.0))
+    parameters = list({x.leaf: x for x in parameters if is_float(leaves[x.leaf])}.values())
+    if not parameters:
         raise ValueError(
             "this model has nothing to tune; fit another config, or name what to train"
         )
-    return knobs
+    return parameters
 
 
-def moved(model: Model, knobs: Sequence[Knob], offsets: Sequence[Array]) -> Model:
-    """Return the model with each knob turned by its offset."""
+def moved(model: Model, parameters: Sequence[Parameter], offsets: Sequence[Array]) -> Model:
+    """Return the model with each parameter moved by its offset."""
     leaves, structure = jax.tree.flatten(model)
-    for knob, offset in zip(knobs, offsets, strict=True):
-        leaves[knob.leaf] = knob.value(leaves[knob.leaf], offset).astype(leaves[knob.leaf].dtype)
+    for parameter, offset in zip(parameters, offsets, strict=True):
+        start = leaves[parameter.leaf]
+        leaves[parameter.leaf] = parameter.value(start, offset).astype(start.dtype)
     return jax.tree.unflatten(structure, leaves)

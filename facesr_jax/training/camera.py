@@ -1,16 +1,15 @@
 """What lenses, sensors, resizers and codecs do to a picture, drawn at random.
 
-The codecs are the real ones, so this runs on the host and needs PyAV.
+The codecs are the real ones, so this runs on the host, and needs the video extra.
 """
 
 import io
 
-import av
 import numpy as np
 from numpy.random import Generator
 from PIL import Image, ImageFilter
 
-from facesr_jax.ops.resizing import cubic
+from facesr_jax.ops.resizing import cubic, resample
 
 SCALE = 4
 _Kernel = Image.Resampling
@@ -26,8 +25,8 @@ _KERNEL_SHARES = {
 _MOST_SHAKE = 7
 
 
-def still(random: Generator, truth: Image.Image) -> np.ndarray:
-    """Return one damaged input, in 8 bits."""
+def still(random: Generator, truth: Image.Image) -> tuple[np.ndarray, np.ndarray]:
+    """Return a square RGB picture at a quarter of its size, damaged, and that enlarged again."""
     seen, kernel = _through_lens(random, truth), _kernel(random)
     if random.random() < 0.07:
         side = round(truth.width * random.uniform(0.3, 0.8))
@@ -46,9 +45,9 @@ def still(random: Generator, truth: Image.Image) -> np.ndarray:
         low = _saved(random, low, "JPEG", int(random.integers(8)) * (random.random() < 0.5))
     elif 0.39 <= chance < 0.45:
         low = _saved(random, low, "WEBP")
-    elif 0.45 <= chance < 0.50:
-        return through_h264([low], random.uniform(14, 32))[0]
-    return np.asarray(low)
+    is_frame = 0.45 <= chance < 0.50
+    pixels = through_h264([low], random.uniform(14, 32))[0] if is_frame else np.asarray(low)
+    return pixels, resample(pixels, truth.size)
 
 
 def burst(random: Generator, truth: Image.Image) -> tuple[np.ndarray, np.ndarray]:
@@ -58,7 +57,7 @@ def burst(random: Generator, truth: Image.Image) -> tuple[np.ndarray, np.ndarray
     """
     side, count, reach = truth.width, int(random.triangular(2, 16, 30)), _MOST_SHAKE
     seen = _through_lens(random, truth) if random.random() < 0.2 else truth
-    wide = np.pad(seen, ((reach, reach), (reach, reach), (0, 0)), mode="reflect")
+    wide = widened(seen, reach, reach)
     shake = random.choice([0, 1, reach], p=[0.12, 0.25, 0.63])
     moves = random.integers(-shake, shake + 1, (count, 2))
     moves[count // 2] = 0
@@ -78,7 +77,7 @@ def burst(random: Generator, truth: Image.Image) -> tuple[np.ndarray, np.ndarray
     errors = random.normal(0, random.triangular(0.05, 0.15, 0.8), moves.shape)
     errors[count // 2] = 0
     trust = random.normal(2.5, 1.5) + _smooth_field(random, side, random.uniform(0, 5))
-    total = weights = np.float32(0)
+    total, weights = np.zeros((3, side, side)), np.zeros((side, side))
     for number, (low, move) in enumerate(zip(lows, moves + errors, strict=True)):
         (down, in_rows), (across, in_columns) = (_enlarger(side, offset) for offset in move)
         doubt = np.exp(-trust - _smooth_field(random, side, 1.5))
@@ -86,7 +85,12 @@ def burst(random: Generator, truth: Image.Image) -> tuple[np.ndarray, np.ndarray
         weight = np.float32(1) if number == count // 2 else weight
         total += weight * (down @ np.moveaxis(low, -1, 0).astype(np.float32, order="C") @ across.T)
         weights += weight
-    return lows[count // 2], total / weights
+    return lows[count // 2], np.moveaxis(total / weights, 0, -1)
+
+
+def widened(image: Image.Image, before: int, after: int) -> np.ndarray:
+    """Return an RGB picture with so many mirrored pixels before and after it, on both axes."""
+    return np.pad(np.asarray(image), [(before, after)] * 2 + [(0, 0)], mode="reflect")
 
 
 class _Sensor:
@@ -122,7 +126,7 @@ def _through_lens(random: Generator, truth: Image.Image) -> Image.Image:
         turned = (across + 1j * down) * np.exp(-1j * angle)
         spread = (random.uniform(2, 10) - abs(turned.real)).clip(0, 1)
         spread *= (1 - abs(turned.imag)).clip(0, 1)
-    wide = np.pad(truth, ((reach, reach), (reach, reach), (0, 0)), mode="reflect")
+    wide = widened(truth, reach, reach)
     gains = np.fft.rfft2(spread / spread.sum(), wide.shape[:2])[..., None]
     made = np.fft.irfft2(np.fft.rfft2(wide, axes=(0, 1)) * gains, axes=(0, 1))
     return Image.fromarray(made[2 * reach :, 2 * reach :].round().clip(0, 255).astype(np.uint8))
@@ -154,7 +158,7 @@ def _interlaced(
 def _enlarged_before(random: Generator, low: Image.Image) -> Image.Image:
     """Lose some resolution, and get the pixels back smoothly or as blocks."""
     side = round(low.width / random.triangular(1.1, 2, 4.5))
-    kernel = (_Kernel.NEAREST, _Kernel.BILINEAR, _Kernel.BICUBIC)[min(random.integers(4), 2)]
+    kernel = (_Kernel.NEAREST, _Kernel.BILINEAR, _Kernel.BICUBIC)[min(int(random.integers(4)), 2)]
     first = _Kernel.BOX if random.random() < 0.5 else _Kernel.BICUBIC
     return low.resize((side, side), first).resize(low.size, kernel)
 
@@ -162,7 +166,7 @@ def _enlarged_before(random: Generator, low: Image.Image) -> Image.Image:
 def _saved(random: Generator, low: Image.Image, kind: str, offset: int = 0) -> Image.Image:
     """Compress, with the blocks `offset` pixels off the corner, as they are after a crop."""
     offset = offset or int(random.integers(1, 16)) * (random.random() < 0.35)
-    wide = Image.fromarray(np.pad(low, ((offset, 0), (offset, 0), (0, 0)), mode="reflect"))
+    wide = Image.fromarray(widened(low, offset, 0))
     quality = round(random.triangular(22, 72, 99))
     made = _coded(wide, kind, quality, "4:4:4" if random.random() < 0.12 else "4:2:0")
     return made.crop((offset, offset, *wide.size))
@@ -176,6 +180,8 @@ def _coded(image: Image.Image, kind: str, quality: int, chroma: str = "4:2:0") -
 
 def through_h264(frames: list[Image.Image], rate_factor: float) -> list[np.ndarray]:
     """Return frames as they come back from H.264."""
+    import av
+
     encoder, decoder = av.CodecContext.create("libx264", "w"), av.CodecContext.create("h264", "r")
     encoder.width, encoder.height, encoder.pix_fmt = *frames[0].size, "yuv420p"
     encoder.options, encoder.framerate = {"crf": f"{rate_factor:.1f}", "preset": "faster"}, 25

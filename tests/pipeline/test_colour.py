@@ -1,5 +1,4 @@
 import json
-from functools import cache
 
 import numpy as np
 import pytest
@@ -8,10 +7,22 @@ from skimage import color
 from skimage import metrics as oracle
 
 import facesr_jax as fs
-from facesr_jax.metrics import psnr, quantise
-from tests.support import BICUBIC, KEY, faces, levels, model, probes, tinted, write_people
+from facesr_jax.metrics import quantise
+from tests.support import (
+    BICUBIC,
+    KEY,
+    NearestPixels,
+    faces,
+    levels,
+    made_once,
+    model,
+    probes,
+    psnr,
+    tinted,
+    write_people,
+)
 
-STAGES = [fs.LearnedPrior(channels=16, blocks=1, effort=0.2, mirror=False)]
+STAGES = [fs.LearnedPrior(channels=16, blocks=1, effort=0.7, mirror=False)]
 TRUTH = np.asarray(quantise(tinted(probes(first=14)[0])))
 
 
@@ -19,31 +30,31 @@ def shrunk(rgb):
     return np.asarray(quantise(BICUBIC(np.moveaxis(rgb, -1, 0)))).transpose(1, 2, 3, 0)
 
 
-@cache
+@made_once
 def coloured():
-    return fs.fit(KEY, STAGES, tinted(faces(people=14)[0]), degradation=BICUBIC)
+    return fs.fit(KEY, STAGES, tinted(faces(people=12, each=1)[0]), degradation=BICUBIC)
 
 
 def test_the_network_learns_colour_and_still_takes_grey():
     low = shrunk(TRUTH)
     made = fs.hallucinate_colour(coloured(), low)
-    interpolated = fs.ops.recolour(fs.ops.luma(made), low)
+    plain = np.moveaxis(np.asarray(fs.ops.enlarge(np.moveaxis(low, -1, 0), 4)), 0, -1)
+    interpolated = plain + fs.ops.luma(np.asarray(made) - plain)[..., None]
     assert psnr(made, TRUTH).mean() > psnr(interpolated, TRUTH).mean() + 0.1
-    np.testing.assert_allclose(fs.explain(coloured(), low).image, made, atol=1e-5)
     truth, grey, _ = probes(first=14)
     plain = psnr(fs.ops.enlarge(grey, 4), truth).mean()
     assert psnr(fs.hallucinate(coloured(), grey), truth).mean() > plain + 0.3
 
 
 def test_patch_stages_and_matchers_work_on_luma():
-    (images, labels), low = faces(), shrunk(TRUTH)
-    config = fs.Config(BICUBIC, model("mrf").parts[1:])
+    (images, labels), low = faces(people=4), shrunk(TRUTH)
+    config = fs.Config(BICUBIC, (fs.LocalRegression(radius=0), NearestPixels()))
     fitted = fs.fit(KEY, config, tinted(images), labels=labels)
     assert not fitted.colour
     np.testing.assert_allclose(
         fitted.recogniser.gallery.faces, fs.ops.luma(tinted(images)), atol=1e-6
     )
-    scores = (fs.recognize(fitted, x).scores for x in (low, fs.ops.luma(low)))
+    scores = (fs.vote_map(fitted, x) for x in (low, fs.ops.luma(low)))
     np.testing.assert_allclose(*scores, atol=1e-6)
 
 
@@ -81,14 +92,11 @@ def test_the_commands_keep_colour_and_score_it(facesr, tmp_path, monkeypatch):
     expected = np.asarray(fs.hallucinate_colour(coloured(), low)).clip(0, 1)
     assert np.abs(levels("big/a/0.png") - 255 * expected[0]).max() < 0.51
     assert levels("big/grey.png").shape == (32, 28)
-    rgb, y, luma = (
-        json.loads(facesr("evaluate", "test", "--model", "m", "--low", "low", "--json", *x)[1])[
-            "psnr"
-        ]
-        for x in ([], ["--channels", "y"], ["--channels", "luma"])
-    )
+    run = ("evaluate", "test", "--model", "m", "--low", "low", "--json")
+    rgb, luma = (json.loads(facesr(*run, *x)[1])["psnr"] for x in ([], ["--channels", "luma"]))
     assert rgb == pytest.approx(float(psnr(quantise(expected), TRUTH).mean()), abs=2e-3)
-    assert y - luma == pytest.approx(1.32, abs=0.005)
+    in_grey = (fs.ops.luma(np.asarray(x)) for x in (quantise(expected), TRUTH))
+    assert luma == pytest.approx(psnr(*in_grey).mean(), abs=2e-3)
 
 
 def test_grey_faces_held_as_rgb_score_as_grey_ones():

@@ -1,4 +1,4 @@
-"""Faces with their inputs: read a few at a time, and varied at random for training."""
+"""Batches for training: read a few at a time, and varied at random."""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -13,27 +13,10 @@ from jaxtyping import Array, Int, PRNGKeyArray
 from facesr_jax.ops.augment import augment, augment_together
 from facesr_jax.ops.colour import luma_of_planes
 from facesr_jax.ops.operators import Operator
+from facesr_jax.stages import Examples
 
 # A colour model gets grey inputs too.
 _GREY_SHARE = 0.1
-
-
-class Examples(NamedTuple):
-    """Some faces, grey or with three planes on the second axis.
-
-    Attributes:
-        faces: The truth.
-        lows: Their inputs, or None where those are to be simulated.
-        estimates: What earlier stages make of the inputs, or None for a first stage.
-    """
-
-    faces: Any
-    lows: Any = None
-    estimates: Any = None
-
-    def as_luma(self) -> "Examples":
-        """Return the examples in grey."""
-        return self if self.faces.ndim == 3 else jax.tree.map(luma_of_planes, self)
 
 
 class Batch(NamedTuple):
@@ -44,18 +27,8 @@ class Batch(NamedTuple):
     seeds: Int[Any, " batch"]
 
 
-def completed(key: PRNGKeyArray, degradation: Operator, examples: Examples) -> Examples:
-    """Return examples with inputs and estimates: simulated and enlarged, where they have none."""
-    faces, lows, estimates = examples
-    if lows is None:
-        lows = (degradation.simulate if faces.ndim == 3 else degradation.simulate_planes)(
-            key, faces
-        )
-    return Examples(faces, lows, degradation.enlarge(lows) if estimates is None else estimates)
-
-
 def varied(
-    key: PRNGKeyArray, degradation: Operator, batch: Batch, *, shift: int, is_explained: bool
+    key: PRNGKeyArray, degradation: Operator, batch: Batch, shift: int, is_explained: bool
 ) -> Examples:
     """Return complete examples, each changed at random.
 
@@ -83,7 +56,7 @@ def varied(
             face, estimate = highs[0], None if estimate is None else highs[1]
             low = degradation(face) + rest if is_explained else rest
         one = jax.tree.map(lambda x: x[None], Examples(face, low, estimate))
-        one = completed(low_key, degradation, one)
+        one = one.completed(low_key, degradation)
         if face.ndim == 3:
             is_grey = jax.random.bernoulli(grey_key, _GREY_SHARE)
             one = jax.tree.map(lambda x: jnp.where(is_grey, luma_of_planes(x)[:, None], x), one)
@@ -98,7 +71,7 @@ def shuffled_batches(
     seed: int,
     size: int,
     steps: range,
-    own: slice = slice(None),
+    own: slice,
 ) -> Iterator[Batch]:
     """Yield a batch for each step, reading the next meanwhile. Each pass takes every row once.
 

@@ -4,7 +4,6 @@ Votes only say who is nearest, so even a blank image has a winner, and the one p
 camera wins every stranger from that camera.
 """
 
-from functools import partial
 from statistics import NormalDist
 
 import jax
@@ -14,8 +13,10 @@ from jaxtyping import Array, Float
 
 from facesr_jax.kernels import einsum, map_pieces
 from facesr_jax.ops.filters import normalised_band
+from facesr_jax.ops.operators import Operator
 from facesr_jax.ops.patches import Grid, extract
 from facesr_jax.ops.resizing import resize
+from facesr_jax.recognition.gallery import Gallery
 
 Previews = Float[Array, "batch h w"]
 
@@ -23,15 +24,15 @@ Previews = Float[Array, "batch h w"]
 _ROWS = 42
 _WINDOWS = Grid(patch=1, stride=3, margin=8, spacing=2)
 _RADIUS = 4
-# The standard deviation of `likeness` between strangers.
+# The standard deviation of `of_patches` between strangers.
 _SPREAD = 0.15
-# Among people from one camera, a mean resemblance lies this far below the median at most, and the
+# Among people from one camera, a mean similarity lies this far below the median at most, and the
 # right person gets about this many times the votes of the next.
 _USUAL_ISOLATION, _USUAL_LEAD = 0.06, 6
 _MOST_RIVALS = 200
 
 
-def resemblances(probes: Previews, gallery: Previews) -> Float[Array, "batch faces"]:
+def of_faces(probes: Previews, gallery: Previews) -> Float[Array, "batch faces"]:
     """Return each whole probe's correlation with each gallery face, whatever the lighting."""
     height, width = probes.shape[-2:]
 
@@ -45,7 +46,7 @@ def resemblances(probes: Previews, gallery: Previews) -> Float[Array, "batch fac
     return einsum("sbhw,fhw->sbf", views, pattern(gallery)).max(axis=0) / (height * width)
 
 
-def likeness(probes: Previews, others: Previews) -> Float[Array, " batch"]:
+def of_patches(probes: Previews, others: Previews) -> Float[Array, " batch"]:
     """Return how well each probe's patches match nearby ones of another face, mirrored or not.
 
     It is the mean of -log d over the probe's patches, where d is the least squared distance.
@@ -67,9 +68,8 @@ def likeness(probes: Previews, others: Previews) -> Float[Array, " batch"]:
     def compare(probe: Array, other: Array) -> Array:
         ours = windows(probe, _WINDOWS)
         theirs = windows(jnp.stack([other, other[:, ::-1]]), _WINDOWS._replace(stride=1))[:, rows]
-        distances = jnp.sum(theirs**2, axis=-1)[..., None] - 2 * einsum(
-            "vrijd,rcd->vrijc", theirs, ours
-        )
+        products = einsum("vrijd,rcd->vrijc", theirs, ours)
+        distances = jnp.sum(theirs**2, axis=-1)[..., None] - 2 * products
         nearby = distances.min(axis=(0, 2))[:, columns, np.arange(len(columns))[:, None]]
         return -jnp.log(nearby.min(axis=-1) + jnp.sum(ours**2, axis=-1) + 0.05).mean()
 
@@ -77,8 +77,8 @@ def likeness(probes: Previews, others: Previews) -> Float[Array, " batch"]:
     return map_pieces(lambda pair: jax.vmap(compare)(*pair), (probes, others), floats)
 
 
-def least_likeness(rows: int, false_accepts: float) -> float:
-    """Return the `likeness` that a name needs, which few strangers from one studio reach.
+def least_of_patches(rows: int, false_accepts: float) -> float:
+    """Return the `of_patches` that a name needs, which few strangers from one studio reach.
 
     It was set on aligned faces of 8 to 56 rows. The fewer rows, the more alike all faces are.
     """
@@ -86,21 +86,22 @@ def least_likeness(rows: int, false_accepts: float) -> float:
     return 0.9 + 8 / rows + _SPREAD * (normal.inv_cdf(0.05) - normal.inv_cdf(false_accepts))
 
 
-@partial(jax.jit, static_argnums=2)
-def isolation(gallery: Previews, owners: Array, people: int) -> Float[Array, " people"]:
-    """Return how much less each person resembles the others than the median person does."""
+@jax.jit
+def isolation(faces: Gallery, operator: Operator) -> Float[Array, " people"]:
+    """Return how much less similar each person is to the others than the median person is."""
+    gallery, owners = operator.preview(faces.inputs(operator)), faces.owners
     step = -(-len(gallery) // _MOST_RIVALS)
     is_rival = owners[:, None] != owners[::step]
-    alike = map_pieces(lambda x: resemblances(x, gallery[::step]), gallery, 18 * gallery[0].size)
+    alike = map_pieces(lambda x: of_faces(x, gallery[::step]), gallery, 18 * gallery[0].size)
     each = jnp.sum(alike * is_rival, axis=1) / jnp.maximum(is_rival.sum(axis=1), 1)
-    means = jax.ops.segment_sum(each, owners, people) / jnp.bincount(owners, length=people)
+    means = jax.ops.segment_sum(each, owners, len(faces.identities)) / np.bincount(owners)
     return jnp.median(means) - means
 
 
-def extra_likeness(
+def extra_of_patches(
     scores: Float[Array, "*batch people"], isolated: Float[Array, " people"]
 ) -> Array:
-    """Return what the best person needs beyond `least_likeness`, for want of a telling vote.
+    """Return what the best person needs beyond `least_of_patches`, for want of a telling vote.
 
     An isolated person was photographed elsewhere, and has no rival for the votes of strangers
     there. A large lead over the next person makes up for that, and a small one adds to it.

@@ -1,25 +1,17 @@
-"""Keep the rows of every exemplar stage in step with the gallery."""
+"""Keep the rows of every exemplar stage in step with a set of faces."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from facesr_jax.model import Model
-from facesr_jax.stages.arrays import Arrays
-from facesr_jax.stages.base import ExemplarStage
+from facesr_jax.pipeline.core import Pipeline
+from facesr_jax.stages import Arrays, ExemplarStage, Training
 from facesr_jax.stages.held_out import apply_in_batches, fitted_arrays
-from facesr_jax.stages.training import Training
-
-
-def refitted_exemplars(model: Model) -> tuple[Arrays, ...]:
-    """Return the stages' arrays with all exemplars made anew, under the model's operator."""
-    gallery = model.recogniser.gallery
-    return with_exemplars(model, np.arange(0), gallery.faces, gallery.owners)
 
 
 def with_exemplars(
-    model: Model, kept: np.ndarray, added: Float[Array, "faces H W"], owners: np.ndarray
+    model: Pipeline, kept: np.ndarray, added: Float[Array, "faces H W"], owners: np.ndarray
 ) -> tuple[Arrays, ...]:
     """Return the stages' arrays with some rows kept, and rows for more faces after those.
 
@@ -40,6 +32,6 @@ def with_exemplars(
         later = model.stages[index + 1 :]
         if any(isinstance(s, ExemplarStage) and s.learns_from_estimates for s in later):
             others = owners if holds_faces and np.ptp(owners) else None
-            estimates = apply_in_batches(stage, arrays[index], training, others)
-            training = training.holding(training.whole._replace(estimates=estimates))
+            made = apply_in_batches(stage, arrays[index], training, others)
+            training = training.with_estimates(made)
     return tuple(arrays)

@@ -1,22 +1,22 @@
-"""Bring a format-1 model file up to format 2. Its arrays are used as they are."""
+"""Open the model files of earlier releases. Their arrays are used as they are."""
 
 import dataclasses
-import unicodedata
+from functools import cache
 from typing import Any
 
-import numpy as np
-
+from facesr_jax.io.names import composed
 from facesr_jax.io.types import SHIPPED, STEPS, Types
 from facesr_jax.kernels import prime_at_most
 from facesr_jax.model import Model
-from facesr_jax.recognition import Matcher
-from facesr_jax.recognition.calibration import measure_isolation
+from facesr_jax.recognition import Matcher, similarity
+from facesr_jax.settings import fixed, pytree
 from facesr_jax.stages import Voter
+from facesr_jax.stages.patch_search import PatchSearch
 
 _RENAMED_WEIGHTS = {"doubt": "error", "doubt_exit": "error_exit"}
 
 
-def migrated(old: dict[str, Any], own: Types) -> dict[str, Any]:
+def from_format_1(old: dict[str, Any], own: Types) -> dict[str, Any]:
     """Return the format-2 header of the same model."""
     stages, matchers = list[Any](), list[Any]()
     entries = zip(old["config"]["stages"], old["arrays"], strict=True)
@@ -33,7 +33,7 @@ def migrated(old: dict[str, Any], own: Types) -> dict[str, Any]:
         (matchers if issubclass(kind, Matcher) else stages).append([part, {"dict": arrays}])
 
     # Names that differ only in how their accents were saved are one person's.
-    names = [unicodedata.normalize("NFC", name) for name in old["identities"]]
+    names = [composed(name) for name in old["identities"]]
     if old["people"] and set(old["people"]) != set(range(len(names))):
         raise ValueError("the gallery and its labels disagree")
     identities = list(dict.fromkeys(names))
@@ -57,17 +57,34 @@ def migrated(old: dict[str, Any], own: Types) -> dict[str, Any]:
         "mean_face": {"array": "mean_face"},
         "shape": old["shape"],
         "colour": False,
-        "learned_from": [unicodedata.normalize("NFC", name) for name in old["learned_from"]],
+        "learned_from": [composed(name) for name in old["learned_from"]],
     }
 
 
 def with_isolation(model: Model) -> Model:
     """Return the model with the part of its calibration that format 1 lacks."""
     old = model.recogniser
-    if not np.isfinite(old.calibration.thresholds).all():
+    if not old.calibration.can_name:
         return model
-    calibration = dataclasses.replace(old.calibration, isolation=measure_isolation(model))
+    isolation = similarity.isolation(old.gallery, model.degradation)
+    calibration = dataclasses.replace(old.calibration, isolation=isolation)
     return dataclasses.replace(model, recogniser=dataclasses.replace(old, calibration=calibration))
+
+
+def counting_groups_as_saved(kind: type, settings: dict[str, Any]) -> type:
+    """Return the type for a part's settings, from which this takes `prime_groups`.
+
+    A patch stage lowers its number of groups to a prime. Files can hold ones that did not.
+    """
+    is_plain = issubclass(kind, PatchSearch) and not settings.pop("prime_groups", True)
+    return _with_plain_groups(kind) if is_plain else kind
+
+
+@cache
+def _with_plain_groups(kind: type) -> type:
+    members = {"prime_groups": fixed(False), "group_count": lambda _, most: most}
+    about = {"__annotations__": {"prime_groups": bool}, "__module__": kind.__module__}
+    return pytree(type(kind.__name__, (kind,), members | about))
 
 
 def _keep_groups(settings: dict[str, Any]) -> None:

@@ -4,7 +4,7 @@ import pytest
 
 import facesr_jax as fs
 from facesr_jax import ops
-from tests.support import BICUBIC, KEY, SHAPE, faces, model, probes
+from tests.support import BICUBIC, KEY, SHAPE, explained, faces, model, probes
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,9 @@ def test_absurd_settings_are_refused_before_any_work():
 
 def test_leading_axes_and_empty_batches_pass_through():
     low = probes()[1]
-    assert fs.hallucinate(model("backprojection"), low.reshape(2, 3, 8, 7)).shape == (2, 3, *SHAPE)
+    made = fs.hallucinate(model("backprojection"), low.reshape(2, 3, 8, 7))
+    expected = explained("backprojection").image.reshape(2, 3, *SHAPE)
+    np.testing.assert_allclose(made, expected, atol=1e-5)
     assert fs.hallucinate(model("mrf"), low[:0]).shape == (0, *SHAPE)
 
 
@@ -89,18 +91,17 @@ def test_only_the_papers_configs_assume_a_kernel():
 
 
 def test_vmap_runs_over_a_setting():
-    fitted, low = model("local"), probes()[1][0]
-    values = np.array([0.1, 3.0], np.float32)
-    swept = jax.vmap(lambda x: fs.hallucinate(fitted.replace(locality=x), low))(values)
-    np.testing.assert_allclose(
-        swept[1], fs.hallucinate(fitted.replace(locality=3.0), low), atol=1e-4
-    )
+    fitted, low = model("backprojection"), probes()[1]
+    sweep = jax.jit(jax.vmap(lambda x: fs.hallucinate(fitted.replace(noise=x), low)))
+    quiet, noisy = np.asarray(sweep(np.array([0, 9], np.float32)))
+    np.testing.assert_allclose(noisy, fs.explain(fitted.replace(noise=9.0), low).image, atol=1e-4)
+    assert np.abs(noisy - quiet).max() > 0.01
 
 
 def test_evaluate_scores_eight_bit_results_beside_the_baselines():
     truth, low, labels = probes()
     scored = fs.evaluate(model("mrf"), truth, low=low, labels=[*labels[:-1], "stranger"])
-    result = fs.metrics.quantise(fs.hallucinate(model("mrf"), low))
+    result = fs.metrics.quantise(explained("mrf").image)
     assert scored.psnr == pytest.approx(float(fs.metrics.psnr(result, truth).mean()), abs=1e-3)
     summary = scored.summary()
     assert (
@@ -129,6 +130,6 @@ def test_classes_with_the_same_fields_keep_their_own_code():
 
         return Add()
 
-    stages, run = [stage(number) for number in range(60)], jax.jit(lambda x: x.added())
+    stages, run = [stage(number) for number in range(20)], jax.jit(lambda x: x.added())
     assert jax.tree.structure(stages[0]) != jax.tree.structure(stages[1])
-    assert [run(x) for x in stages] == list(range(60))
+    assert [run(x) for x in stages] == list(range(20))

@@ -1,0 +1,36 @@
+"""How the restorer's weights move in training."""
+
+from functools import lru_cache
+
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array
+
+from facesr_jax.solvers.soap import scale_by_soap
+
+_WARM_UP = 0.02
+# SOAP's rate in units of the learning rate, and the weight decay.
+_RULES = {"hidden": (5.0, 0.06), "last": (1.6, 0.0)}
+
+
+@lru_cache(8)  # The same object lets the trainer reuse its compiled step.
+def restorer_optimiser(rate: float, steps: int, *, is_warm: bool) -> optax.GradientTransformation:
+    """Return SOAP for the matrices and Adam for the rest, at a rate that falls to 0."""
+    # The usual rate would undo weights that are trained already.
+    peak, warm_up = (0.4, _WARM_UP * steps + 200) if is_warm else (1, _WARM_UP * steps + 10)
+
+    def schedule(step: Array) -> Array:
+        return peak * jnp.minimum((step + 1) / warm_up, 1) * (1 - step / steps)
+
+    rules = {"other": optax.adam(0.4 * rate, b2=0.99)}
+    for role, (gain, decay) in _RULES.items():
+        scaled = scale_by_soap(), optax.scale(gain), optax.add_decayed_weights(decay)
+        rules[role] = optax.chain(*scaled, optax.scale(-rate))
+    both = optax.partition(rules, lambda weights: {name: _role(name) for name in weights})
+    return optax.chain(both, optax.scale_by_schedule(schedule))
+
+
+def _role(name: str) -> str:
+    if name == "places" or name.endswith("bias"):
+        return "other"
+    return "last" if name in ("exit", "error", "error_exit") else "hidden"

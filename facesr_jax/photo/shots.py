@@ -1,0 +1,91 @@
+"""Run the network over a whole picture, tile by tile, with what other shots of it add."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from facesr_jax.checks import size_text
+from facesr_jax.ops import merging
+from facesr_jax.pipeline import Pipeline, run_crops
+from facesr_jax.pipeline.frames import MERGED_SIDE
+from facesr_jax.pipeline.tiles import TILE_SIDE, Region, Tile, tiles_of
+
+MOST_PIXELS = 13_000_000
+MOST_SHOTS = 32
+MOST_PIXELS_IN_ALL = 100_000_000
+
+
+def check_mergeable(model: Pipeline, shape: tuple[int, int]) -> None:
+    """Refuse a model that has not learned from merged frames, and frames too large to hold."""
+    if not model.is_local:
+        raise ValueError("clips and bursts need the built-in model; leave out `model=`")
+    if shape[0] * shape[1] > MOST_PIXELS:
+        raise ValueError(
+            f"{size_text(shape)} is more than the {MOST_PIXELS // 10**6} megapixels of a frame "
+            "that can be merged; crop it"
+        )
+
+
+def check_burst(shape: tuple[int, int], count: int) -> None:
+    """Refuse more shots of a size than fit in memory."""
+    if count > (most := min(MOST_SHOTS, MOST_PIXELS_IN_ALL // (shape[0] * shape[1]))):
+        raise ValueError(
+            f"a burst of {size_text(shape)} has at most {most} shots, not {count}; drop some"
+        )
+
+
+class Shots:
+    """A picture, and any other shots or frames of its scene, which are merged a tile at a time.
+
+    Args:
+        pipeline: A local one.
+        first: The picture, grey or RGB.
+        others: In the same shape.
+        counts: How much each of those counts. One of 0 only fills the compiled program's shape.
+    """
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        first: np.ndarray,
+        others: Sequence[np.ndarray] = (),
+        counts: np.ndarray | None = None,
+    ) -> None:
+        self._pipeline, self.scale = pipeline, pipeline.degradation.scale
+        self.first, self.others = first, others
+        self.tiles = tiles_of(first.shape, MERGED_SIDE if others else TILE_SIDE, equal=bool(others))
+        self._counts = np.ones(len(others), np.float32) if counts is None else counts
+        self._moves = others and merging.coarse_moves(first, others, MERGED_SIDE)
+        self._last: tuple[Tile, np.ndarray] | None = None
+
+    def results(self) -> Iterator[tuple[Tile, np.ndarray]]:
+        """Yield each tile with the result for its window, in any order."""
+        for tiles in [[tile] for tile in self.tiles] if self.others else [self.tiles]:
+            windows = [self.first[tile.window] for tile in tiles]
+            starts = list(map(self._merged_window, tiles)) if self.others else None
+            for number, made in run_crops(self._pipeline, windows, starts):
+                yield tiles[number], made.image
+
+    def merged(self, region: Region) -> np.ndarray:
+        """Return the first estimate of any part of the picture."""
+        height, width = (self.scale * (part.stop - part.start) for part in region)
+        made = np.empty((height, width, *self.first.shape[2:]), np.float32)
+        for tile in self.tiles:
+            pairs = zip(tile.kept, region, strict=True)
+            both = tuple(slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in pairs)
+            if all(part.start < part.stop for part in both):
+                there = Tile(tile.window, both).inner(self.scale)
+                made[Tile(region, both).inner(self.scale)] = self._merged_window(tile)[there]
+        return made
+
+    def _merged_window(self, tile: Tile) -> np.ndarray:
+        if not (self._last and self._last[0] == tile):
+            ours, corner = self.first[tile.window], np.array([x.start for x in tile.window])
+            size = height, width = ours.shape[:2]
+            corners = np.asarray(merging.followed(self._moves, corner, size, self.first.shape))
+            pairs = zip(self.others, corners, strict=True)
+            windows = (x[top : top + height, left : left + width] for x, (top, left) in pairs)
+            theirs = np.array(list(map(np.atleast_3d, windows)))
+            made = np.asarray(merging.merge(np.atleast_3d(ours), theirs, self._counts, self.scale))
+            self._last = tile, made.reshape(*made.shape[:2], *ours.shape[2:])
+        return self._last[1]
