@@ -38,7 +38,7 @@ SMALL = {
     "sparse": {**_NMF, "atoms": 48, "samples": 2000, "passes": 2, "working_set": 8},
     "local": {"neighbours": 24, "density": 1},
     "learned": _NETWORK,
-    "best": {**_NETWORK, "radius": 1, "sizes": 1},
+    "best": {**_NETWORK, "effort": 1.0, "radius": 1, "sizes": 1},
 }
 
 

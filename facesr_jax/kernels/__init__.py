@@ -14,7 +14,7 @@ from facesr_jax.kernels.elimination import solve_positive
 from facesr_jax.kernels.fusion import add_up, materialise, weighted_rows, weighted_sum
 from facesr_jax.kernels.loops import in_rounds, repeat
 from facesr_jax.kernels.messages import reduce_states
-from facesr_jax.kernels.nearby import nearest_rows, search_at_places, with_lengths
+from facesr_jax.kernels.nearby import Places, nearest_rows, search_at_places, with_lengths
 from facesr_jax.kernels.pieces import faces_at_once, map_chunks, map_faces, map_pieces, tile_side
 from facesr_jax.kernels.platforms import targeting
 from facesr_jax.kernels.products import einsum, matmul, pair_distances, screening_error

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -55,8 +55,20 @@ def nearest_rows(
     return jnp.take_along_axis(listed, top_k(scores, k), axis=1, mode="clip")
 
 
+class Places(NamedTuple):
+    """The rows of every image at some places, and the same as columns, for one face's speed."""
+
+    rows: Float[Array, "places images d+2"]
+    columns: Float[Array, "places d+2 images"]
+
+    @staticmethod
+    def of(rows: Array) -> "Places":
+        """Return both layouts. Under `jit`, only the one that is read gets made."""
+        return Places(rows, jax.lax.stop_gradient(rows).swapaxes(1, 2))
+
+
 def search_at_places(
-    table: Float[Array, "places images d+2"],
+    table: Places,
     slots: Int[np.ndarray, "nodes moves"],
     queries: Float[Array, "nodes batch d"],
     k: int,
@@ -65,16 +77,16 @@ def search_at_places(
 ) -> Callable[[Int[Array, " some"]], Int[Array, "some batch k"]]:
     """Return a function that gives some nodes' `nearest_rows`, among the places in their slots."""
     table, queries = jax.lax.stop_gradient((table, queries))
-    count, (_, batch, width) = slots.shape[1] * table.shape[1], queries.shape
-    ring = np.ptp(slots, axis=1).max() * np.bincount(slots.ravel()).max() * table.shape[1]
+    count, (_, batch, width) = slots.shape[1] * table.rows.shape[1], queries.shape
+    ring = np.ptp(slots, axis=1).max() * np.bincount(slots.ravel()).max() * table.rows.shape[1]
     if batch <= _FEW_FACES and ring <= _MOST_RING_FLOATS:
-        one_face = partial(_place_by_place, table, slots, k, groups)
+        one_face = partial(_place_by_place, table.columns, slots, k, groups)
         faces = queries.swapaxes(0, 1), None if penalty is None else penalty[:, None]
         found = jax.lax.map(lambda face: one_face(*face), faces).swapaxes(0, 1)
         return lambda nodes: found[nodes]
 
     def at_node(node: Array) -> Array:
-        rows = jnp.take(table, jnp.asarray(slots)[node], axis=0, mode="clip")
+        rows = jnp.take(table.rows, jnp.asarray(slots)[node], axis=0, mode="clip")
         return nearest_rows(rows.reshape(count, -1), queries[node], k, groups, penalty)
 
     return lambda nodes: map_pieces(jax.vmap(at_node), nodes, count * (batch + width))
@@ -87,7 +99,7 @@ def _place_by_place(
 
     Places are scored in batches, into a ring. A node chooses as soon as it has all its scores.
     """
-    (places, images, _), extended = table.shape, _extended(queries)
+    (places, _, images), extended = table.shape, _extended(queries)
     readers, turns = _grouped(slots.ravel(), places)
     lookers, each = jnp.asarray(readers // slots.shape[1]), readers.shape[1]
     size = min(chunk_size(2 * each * images), places)
@@ -99,7 +111,7 @@ def _place_by_place(
     def with_places(ring: Array, turn: tuple[Array, Array]) -> tuple[Array, Array]:
         number, nodes = turn
         some = partial(jnp.take, indices=number * size + jnp.arange(size), axis=0, mode="clip")
-        scores = einsum("pjd,pnd->pjn", extended[some(lookers)], some(table))
+        scores = einsum("pjd,pdn->pjn", extended[some(lookers)], some(table))
         ring = jax.lax.dynamic_update_index_in_dim(ring, scores, number % depth, 0)
         own = jnp.take(ring.reshape(-1, images), in_ring[nodes], axis=0, mode="clip")
         choose = jax.vmap(partial(_winners, k=k, groups=groups, penalty=penalty))

@@ -193,9 +193,8 @@ class Bank:
         def used(patches: Array, found: Array, faces: Array) -> Any:
             image, row, column = jnp.unravel_index(found, (len(self._details), rows, columns))
             matches = Matches(image, row * self.grid.stride, column * self.grid.stride)
-            return use(
-                matches, bank[found] - patches[:, None], self._is_hidden(image, hidden, faces)
-            )
+            is_hidden = self._is_hidden(image, hidden, faces)
+            return use(matches, bank[found] - patches[:, None], is_hidden)
 
         patches = queries.reshape(-1, width)
         found = (
@@ -236,7 +235,7 @@ class Bank:
                     lambda x: x.reshape(-1, x.shape[-1]),
                     (Matches(image, top, left), rows, patches, is_hidden),
                 )
-                results = use(matches, _offsets(table, rows, patches), is_hidden)
+                results = use(matches, _offsets(table.rows, rows, patches), is_hidden)
                 return jax.tree.map(lambda x: x.reshape(len(nodes), batch, *x.shape[1:]), results)
 
             each = jnp.arange(len(patches)), corner + tiling.nodes, tiling.slots, patches
@@ -256,7 +255,7 @@ class Bank:
         whole = max(rows, columns) * len(self._moves)
         return Tiling((rows, columns), self.grid.stride, self._moves, most or whole)
 
-    def _table(self, corner: Array, tiling: Tiling) -> Float[Array, "places images d+2"]:
+    def _table(self, corner: Array, tiling: Tiling) -> kernels.Places:
         """Return the features at each of a tile's places."""
         taps, start = self.grid.taps, corner - self._reach - self.grid.margin
         rows, down = np.unique(tiling.tops[:, None] + taps, return_inverse=True)
@@ -273,7 +272,7 @@ class Bank:
 
         places = jnp.asarray(reads.reshape(-1, len(taps) ** 2), jnp.int32)
         floats = 16 * pixels.shape[1] * len(taps) ** 2
-        return kernels.map_pieces(describe, places, floats)
+        return kernels.Places.of(kernels.map_pieces(describe, places, floats))
 
 
 @kernels.materialise

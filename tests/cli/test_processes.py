@@ -173,14 +173,14 @@ cli.app(["hallucinate", "low", "--model", "m", "--out", "eight"], standalone_mod
 voter, mesh = few(fs.Projection(), NearestPixels()), jax.make_mesh((8,), ("faces",))
 with jax.set_mesh(mesh):
     split = jax.device_put(np.resize(probes()[1], (8, 8, 7)), P("faces"))
-    made = [jax.jit(fs.hallucinate)(model("mrf"), split), fs.recognize(voter, split).scores]
+    made = [jax.jit(fs.hallucinate)(model("local"), split), fs.recognize(voter, split).scores]
 assert all(x.sharding.is_equivalent_to(NamedSharding(mesh, P("faces")), x.ndim) for x in made)
 np.savez("made", *made)
 """
 
 
 def test_eight_devices_train_and_hallucinate_alike_and_keep_an_inputs_sharding(facesr):
-    weights, images = np.asarray(model("learned").arrays[0]["exit"]), explained("mrf").image
+    weights, images = np.asarray(model("learned").arrays[0]["exit"]), explained("local").image
     scores = fs.recognize(few(fs.Projection(), NearestPixels()), probes()[1]).scores
     output(start(ON_EIGHT_DEVICES, devices=8))
     theirs = np.asarray(fs.load("fitted").arrays[0]["exit"])

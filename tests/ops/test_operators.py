@@ -113,7 +113,7 @@ def test_every_stage_fits_and_saves_with_a_nested_operator(tmp_path):
         Offset(),
         fs.NMFSubspace(rank=4, iterations=3, strength=0.2),
         fs.Projection(),
-        fs.WholeFace(),
+        fs.PatchVoting(radius=1, sizes=1),
     ]
     (images, labels), low = faces(people=4), jax.jit(lambda x: operator(x))(truth)
     fs.save(fs.fit(KEY, steps, images, labels=labels, degradation=operator), tmp_path / "m")

@@ -38,6 +38,13 @@ def restored(image, *faces, **options):
     return fs.photo.restore(fs.builtin_model(), picture(image), faces, **options)
 
 
+def cleaned(image, *faces):
+    """Restore the head at its own size, on a canvas of 160, and put it back in its place."""
+    result = restored(image.crop((50, 30, 210, 190)), *(x - [50, 30] for x in faces), scale=1)
+    placed = Picture(np.pad(result.picture.pixels, ((30, 66), (50, 46), (0, 0))))
+    return result._replace(picture=placed)
+
+
 def test_the_whole_picture_gains_in_every_colour_and_the_face_most_with_its_close_up():
     plain, truth = picture(shrunk()).resized((256, 256)), picture(ASTRONAUT).pixels
     alone, helped = (restored(shrunk(), *faces).picture for faces in ([], [EYES / 4]))
@@ -76,7 +83,7 @@ def test_a_pixelated_face_is_restored_from_its_blocks(blocks):
     grid = find_blocks(picture(coarse).grey, EYES)
     assert grid.side == pytest.approx(256 / blocks, rel=0.01)
     assert abs(grid.corner - np.round(grid.corner * blocks / 256) * 256 / blocks).max() < 0.6
-    result = restored(coarse.crop((0, 0, 220, 220)), EYES, scale=1)
+    result = cleaned(coarse, EYES)
     assert result.treatments == ["unpixelated"]
     assert gain(result.picture, picture(coarse)) > 2
 
@@ -84,7 +91,7 @@ def test_a_pixelated_face_is_restored_from_its_blocks(blocks):
 def test_a_mosaic_over_the_face_leaves_its_sharp_surroundings_sharp():
     box, masked = (80, 64, 184, 176), ASTRONAUT.crop((0, 0, 220, 220))
     masked.paste(masked.crop(box).reduce(8).resize((104, 112), Image.NEAREST), box)
-    helped, alone = (restored(masked, *faces, scale=1) for faces in ([EYES], []))
+    helped, alone = (cleaned(masked, *faces) for faces in ([EYES], []))
     assert helped.treatments == ["unpixelated"]
     assert gain(helped.picture, alone.picture) > 0.5
     hair, truth = np.s_[36:60, 80:184], picture(ASTRONAUT).grey
@@ -126,9 +133,10 @@ def test_a_tilted_face_gains_too():
 
 
 def test_a_large_blurry_face_is_restored_at_its_true_resolution():
-    blurry = picture(shrunk().resize((256, 256), Image.BICUBIC))
+    enlarged = shrunk().resize((256, 256), Image.BICUBIC)
+    blurry = picture(enlarged)
     assert 3 < blur_factor(blurry.grey, EYES) < 5.5
-    assert gain(fs.photo.restore(fs.builtin_model(), blurry, [EYES], scale=1).picture, blurry) > 0.5
+    assert gain(cleaned(enlarged, EYES).picture, blurry) > 0.5
     assert blur_factor(picture(ASTRONAUT.filter(ImageFilter.GaussianBlur(2))).grey, EYES) > 2
 
 

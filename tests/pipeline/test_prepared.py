@@ -9,6 +9,7 @@ import pytest
 
 import facesr_jax as fs
 from facesr_jax.io.models import fingerprint
+from facesr_jax.pipeline import prepared
 from tests.support import explained, few, model, probes
 
 
@@ -37,9 +38,9 @@ def lift(model):
 
 @pytest.mark.parametrize("name", ["huang", "mrf"])
 def test_prepared_exemplars_give_the_same_pictures(name):
-    prepared = fs.prepare(model(name))
-    assert all(leaf.dtype == np.float32 for leaf in jax.tree.leaves(prepared))
-    made = fs.hallucinate(prepared, probes()[1])
+    quick = fs.prepare(model(name))
+    assert all(leaf.dtype == np.float32 for leaf in jax.tree.leaves(quick))
+    made = fs.hallucinate(quick, probes()[1])
     np.testing.assert_allclose(made, explained(name).image, atol=1e-4)
 
 
@@ -54,6 +55,13 @@ def test_prepared_arrays_serve_until_the_stages_own_change(run):
     assert run(jax.tree.map(lambda x: 3 * x, ready())) == pytest.approx(0.3, abs=1e-5)
 
 
+def test_the_checksum_sees_one_changed_entry_and_any_reordering(random):
+    values, checksum = random.random((5, 21), np.float32), jax.jit(prepared._checksum)
+    nudged = [values + np.float32(1e-6) * x.reshape(5, 21) for x in np.eye(105, dtype="f")]
+    versions = [values, values[::-1], values[:, ::-1], -values, 2 * values, *nudged]
+    assert len({tuple(checksum([x]).tolist()) for x in versions}) == len(versions)
+
+
 def test_what_is_trained_into_a_prepared_model_is_used_and_saved(tmp_path):
     slopes = jax.jit(jax.grad(lift))(ready())
     trained = jax.tree.map(lambda x, slope: x + 0.5 * slope, ready(), slopes)
@@ -63,11 +71,11 @@ def test_what_is_trained_into_a_prepared_model_is_used_and_saved(tmp_path):
 
 
 def test_no_change_to_a_prepared_model_leaves_old_exemplars_in_use():
-    prepared = fs.prepare(model("huang"))
-    assert fingerprint(prepared) == fingerprint(model("huang"))
+    quick = fs.prepare(model("huang"))
+    assert fingerprint(quick) == fingerprint(model("huang"))
     for changed in (
-        prepared.replace(candidates=2),
-        dataclasses.replace(prepared, arrays=prepared.arrays),
-        fs.remove(prepared, *prepared.identities[:2]),
+        quick.replace(candidates=2),
+        dataclasses.replace(quick, arrays=quick.arrays),
+        fs.remove(quick, *quick.identities[:2]),
     ):
         assert changed.prepared is None

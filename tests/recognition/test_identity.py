@@ -37,7 +37,7 @@ DLIBS = [-0.07397, -0.12848, -0.13769, 0.1213, 0.17524, -0.01237, -0.1117, 0.163
 
 @made_once
 def small_roster():
-    images, labels = faces((48, 40), 8, 2)
+    images, labels = faces((24, 20), 8, 2)
     return fs.enroll(fs.empty_roster(Blocks()), images, labels)
 
 

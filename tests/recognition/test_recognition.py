@@ -29,7 +29,7 @@ FULL = (112, 92)
 def voting(images, labels):
     """Return a gallery of 14 people's 56 faces. All such share their compiled code."""
     options = {"labels": labels, "files": [f"{row}.png" for row in range(56)]}
-    return fs.fit(KEY, [fs.PatchVoting(radius=2)], images, **options, degradation=BICUBIC)
+    return fs.fit(KEY, [fs.PatchVoting(radius=3)], images, **options, degradation=BICUBIC)
 
 
 @made_once

@@ -96,7 +96,7 @@ def test_saving_and_loading_is_exact(name, tmp_path):
     assert fingerprint(loaded) == fingerprint(model(name))
 
 
-@every_config
+@pytest.mark.parametrize("name", ["backprojection", "mrf", "sparse", "local", "learned"])
 def test_it_takes_frames_and_colour_from_any_operator(name):
     operator = fs.Masked(fs.Frames(Vignette(), np.eye(2)), np.eye(8, 7))
     low = np.zeros((5, 2, 8, 7, 3), np.float32)

@@ -89,7 +89,7 @@ def test_local_weights_solve_the_constrained_regression(random):
 def test_the_papers_solver_settings_reach_the_solution():
     stage = fs.load_config("yang").replace(atoms=6000).stages[1]
     fitted = fs.fit(KEY, [stage], faces(each=2)[0], degradation=BICUBIC)
-    notes = jax.device_get(fs.explain(fitted, probes((64, 56))[1][0, 4:12, 4:11]).diagnostics[0])
+    notes = jax.device_get(fs.explain(fitted, probes((64, 56))[1][0, 8:, :7]).diagnostics[0])
     assert notes["atoms_used"].max() > 24
     assert np.quantile(notes["violation"], 0.99) < 0.05
 
