@@ -78,9 +78,11 @@ class Clip:
             ) from None
         # FFmpeg gets an open file and no protocol, so it can reach nothing else.
         options = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "none"}
+        # Before version 19, PyAV fails on tags that are not UTF-8 unless it is told not to.
+        lenient: Any = {"metadata_errors": "replace"} if av.__version__ < "19" else {}
         with open(self.path, "rb") as file:
             try:
-                container = av.open(file, "r", options=options)
+                container = av.open(file, "r", options=options, **lenient)
             except (av.FFmpegError, OSError):
                 raise ValueError(
                     f"{self.path} is cut short, or is no clip (playlists are not followed); "
