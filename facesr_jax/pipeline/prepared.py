@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 from facesr_jax.ops.operators import Operator
 from facesr_jax.stages import Arrays, Stage, frozen, is_float, thawed
 
-_FOLDS = 24
+_FOLDS = 12
 
 
 class Prepared(NamedTuple):
