@@ -13,7 +13,12 @@ os.environ |= {
     "JAX_TRACEBACK_IN_LOCATIONS_LIMIT": "0",
     "OPENBLAS_NUM_THREADS": "1",  # Idle threads spin, and take the other worker's core.
     "OMP_NUM_THREADS": "1",
+    "JAX_CPU_ENABLE_ASYNC_DISPATCH": "0",
 }
+# With a worker for each core, more threads would only take turns, and cost a tenth of the time.
+_cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+if os.environ.get("PYTEST_XDIST_WORKER_COUNT") == str(len(_cores)):
+    os.sched_setaffinity(0, [_cores[int(os.environ["PYTEST_XDIST_WORKER"][2:]) % len(_cores)]])
 # The tests' arrays are tiny, so nearly all of their time is compilation.
 os.environ["XLA_FLAGS"] = (
     "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"

@@ -31,6 +31,7 @@ from tests.support import (
 COMMAND = """
 from facesr_jax import cli, jobs
 jobs.hosts._SECONDS_OF_SILENCE, jobs.hosts._SECONDS_TO_JOIN = 4, {}
+cli.stopping._SECONDS_OF_GRACE = 1
 cli.main()
 """
 NETWORK = ["channels=8", "blocks=1", "effort=0.75"]  # As many steps as `learned` takes.
@@ -48,7 +49,7 @@ def workspace(tmp_path, monkeypatch):
 def start(code, *arguments, devices=1):
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices), "PYTHONPATH": str(ROOT)}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    command = [sys.executable, "-c", code, *map(str, arguments)]
+    command = [sys.executable, "-c", f"import gc; gc.disable()\n{code}", *map(str, arguments)]
     return subprocess.Popen(command, env=environment, **pipes)
 
 

@@ -149,9 +149,11 @@ def test_recognition_needs_labels_and_a_voter():
 @needs_shared
 def test_one_person_from_another_camera_does_not_lend_strangers_a_name():
     studio = np.stack([fit_to(x, FULL) for x in fs.io.load_faces(SHARED / "faces/fei/test").images])
-    enrolled = fs.enroll(gallery(), studio[:1], ["newcomer"])
-    found = fs.recognize(enrolled, BICUBIC(studio[1:23]))
-    assert found.identity[0] == "newcomer"
+    images, labels = faces(FULL, 14, 4)
+    # The last person's place goes to one photograph from another studio.
+    fitted = voting(np.concatenate([images[:52], studio[[0] * 4]]), labels)
+    found = fs.recognize(fitted, BICUBIC(studio[1:23]))
+    assert found.identity[0] == labels[-1]
     assert found.identity[1:].count(None) >= 20
 
 
