@@ -34,7 +34,8 @@ def by_network(pipeline: Pipeline, views: Sequence[View], shots: Shots) -> list[
     is_plain = [x.treatment == "sharpened" and not alignment.quarter_turns(x.eyes) for x in views]
     ways = [(-1,) if plain else (1, -1) for plain in is_plain]
     looks = [(view, way) for view, theirs in zip(views, ways, strict=True) for way in theirs]
-    starts = [_start(view, shots) for view, _ in looks] if shots.others else None
+    firsts = [_start(view, shots) for view in views] if shots.others else []
+    starts = [first for first, theirs in zip(firsts, ways, strict=False) for _ in theirs]
     images = iter(looked_at(pipeline, looks, starts))
     return [
         _close_up(view, np.mean([next(images) for _ in theirs], axis=0), len(theirs) / 2)
