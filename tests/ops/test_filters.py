@@ -66,6 +66,12 @@ def test_bilateral_weighs_neighbours_by_distance_and_by_tone():
     )
 
 
+def test_bilateral_smooths_noise_and_keeps_an_edge(random):
+    edge = np.repeat([[0.2] * 8 + [0.8] * 8], 16, axis=0).astype(np.float32)
+    noisy = edge + 0.02 * random.standard_normal(edge.shape, np.float32)
+    assert np.std(jax.jit(ops.bilateral)(noisy) - edge) < 0.008
+
+
 def test_the_compiler_does_not_fold_a_constant_blurs_weights():
     sigma = jax.numpy.asarray(2.0)
     blur = jax.jit(lambda image: ops.gaussian_blur(image, sigma))

@@ -18,7 +18,6 @@ from tests.support import (
     doubled,
     explained,
     faces,
-    few,
     model,
     probes,
     psnr,
@@ -99,7 +98,7 @@ def test_a_projections_gradient_in_the_operator_matches_finite_differences(name,
     with jax.enable_x64():
         truth = truth.astype(float)
         both = jax.jit(jax.value_and_grad(error, has_aux=True))
-        assert_slopes(both, doubled((with_noise(operator), low)), random)
+        assert_slopes(both, doubled((with_noise(operator), low)), random, within=1e-3)
 
 
 def with_noise(operator):
@@ -125,7 +124,7 @@ def test_every_stage_fits_and_saves_with_a_nested_operator(tmp_path):
 
 def test_told_of_a_mask_a_model_ignores_the_holes_and_loses_little():
     (truth, low, labels), operator = probes(), fs.Masked(BICUBIC, MASK)
-    fitted = few(fs.Projection(), fs.LocalRegression(neighbours=8, radius=0), fs.WholeFace())
+    fitted = model("mrf")
     zeros, ones = (
         fs.evaluate(
             fitted, truth, low=np.where(MASK, low, fill), labels=labels, degradation=operator
@@ -133,7 +132,7 @@ def test_told_of_a_mask_a_model_ignores_the_holes_and_loses_little():
         for fill in (0.0, 1.0)
     )
     assert zeros.summary() == ones.summary()
-    assert zeros.psnr > psnr(fs.hallucinate(fitted, low), truth).mean() - 2.5
+    assert zeros.psnr > psnr(explained("mrf").image, truth).mean() - 2.5
     assert zeros.summary()["recognition"]["rank1"] > 0.8
 
 

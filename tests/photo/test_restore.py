@@ -51,6 +51,10 @@ def test_the_whole_picture_gains_in_every_colour_and_the_face_most_with_its_clos
     before, after = (np.mean((x.pixels - truth)[190:] ** 2, axis=(0, 1)) for x in (plain, helped))
     assert (after < 0.8 * before).all()
     assert gain(helped, plain) > gain(alone, plain) > 1
+    mirrored = restored(shrunk().transpose(Image.Transpose.FLIP_LEFT_RIGHT)).picture
+    looks = [gain(x, plain) for x in (alone, Picture(mirrored.pixels[:, ::-1]))]
+    assert gain(helped, plain) > np.mean(looks) + 0.02
+    assert min(looks) > 1
     change = helped.pixels - alone.pixels
     rows, columns = np.nonzero(change[..., 0])
     assert np.abs(change[[rows.min(), rows.max()]]).max() < 1 / 255

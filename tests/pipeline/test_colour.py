@@ -41,6 +41,7 @@ def test_the_network_learns_colour_and_still_takes_grey():
     plain = np.moveaxis(np.asarray(fs.ops.enlarge(np.moveaxis(low, -1, 0), 4)), 0, -1)
     interpolated = plain + fs.ops.luma(np.asarray(made) - plain)[..., None]
     assert psnr(made, TRUTH).mean() > psnr(interpolated, TRUTH).mean() + 0.1
+    np.testing.assert_allclose(fs.explain(coloured(), low).image, made, atol=1e-5)
     truth, grey, _ = probes(first=14)
     plain = psnr(fs.ops.enlarge(grey, 4), truth).mean()
     assert psnr(fs.hallucinate(coloured(), grey), truth).mean() > plain + 0.3
@@ -93,8 +94,10 @@ def test_the_commands_keep_colour_and_score_it(facesr, tmp_path, monkeypatch):
     assert np.abs(levels("big/a/0.png") - 255 * expected[0]).max() < 0.51
     assert levels("big/grey.png").shape == (32, 28)
     run = ("evaluate", "test", "--model", "m", "--low", "low", "--json")
-    rgb, luma = (json.loads(facesr(*run, *x)[1])["psnr"] for x in ([], ["--channels", "luma"]))
+    ways = [], ["--channels", "y"], ["--channels", "luma"]
+    rgb, y, luma = (json.loads(facesr(*run, *x)[1])["psnr"] for x in ways)
     assert rgb == pytest.approx(float(psnr(quantise(expected), TRUTH).mean()), abs=2e-3)
+    assert y - luma == pytest.approx(1.32, abs=0.005)
     in_grey = (fs.ops.luma(np.asarray(x)) for x in (quantise(expected), TRUTH))
     assert luma == pytest.approx(psnr(*in_grey).mean(), abs=2e-3)
 

@@ -130,6 +130,6 @@ def test_classes_with_the_same_fields_keep_their_own_code():
 
         return Add()
 
-    stages, run = [stage(number) for number in range(20)], jax.jit(lambda x: x.added())
+    stages, run = [stage(number) for number in range(60)], jax.jit(lambda x: x.added())
     assert jax.tree.structure(stages[0]) != jax.tree.structure(stages[1])
-    assert [run(x) for x in stages] == list(range(20))
+    assert [run(x) for x in stages] == list(range(60))

@@ -54,8 +54,9 @@ def test_it_ranks_the_right_person_first_with_true_gradients(matcher, random):
     assert 0 <= scores.min() < scores.sum(axis=1).max() < 1 + 1e-6
 
 
-def test_patch_votes_have_finite_gradients_on_flat_images_in_single_precision():
-    fitted, low = few(MATCHERS["PatchVoting"]), probes()[1][:4]
+@pytest.mark.parametrize("name", ["PatchVoting", "WholeFace"])
+def test_gradients_are_finite_on_flat_images_in_single_precision(name):
+    fitted, low = few(MATCHERS[name]), probes()[1][:4]
     assert all(is_finite(own_scores((fitted, 0 * low + level))) for level in (0, 0.4, 1))
 
 

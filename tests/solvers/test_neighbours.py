@@ -26,7 +26,7 @@ def rows(kind, random, count):
     "kind", ["narrow", "noise", "smooth", "mixed", "rank three", "repeats", "tiny", "zeros"]
 )
 def test_nearest_agrees_with_scipy_whether_or_not_sketches_help(kind, random, platform):
-    queries, bank = np.split(rows(kind, random, 2161), [150])
+    queries, bank = np.split(rows(kind, random, 10_161), [150])
     size = np.mean(bank**2) * bank.shape[1]
     penalty = (size * random.choice([0, 0.01, 1e6], len(bank))).astype(np.float32)
     distances = cdist(queries, bank, "sqeuclidean") + penalty
@@ -41,7 +41,7 @@ def test_nearest_agrees_with_scipy_whether_or_not_sketches_help(kind, random, pl
     ("width", "clusters"), [(8, [300]), (8, [-300, 300]), (40, [0, 300, 9000])]
 )
 def test_rows_far_from_the_origin_are_told_apart(width, clusters, random, platform):
-    points = random.choice(clusters, (2161, 1)) + 0.05 * random.standard_normal((2161, width))
+    points = random.choice(clusters, (10_161, 1)) + 0.05 * random.standard_normal((10_161, width))
     queries, bank = np.split(points.astype(np.float32), [150])
     found = np.asarray(nearest(queries, bank, 10, penalty=np.zeros(len(bank), np.float32)))
     distances = cdist(queries, bank)

@@ -95,14 +95,14 @@ def test_near_duplicate_atoms_and_a_blank_signal_leave_the_gradient_small(random
 def test_gradient_memory_does_not_grow_with_the_iterations(random):
     dictionary, signals = problem(random, 40)
 
-    def kept_for_the_gradient(steps):
+    def memory(steps):
         def loss(signals):
             codes = lasso(dictionary, signals, 0.1, working_set=4, steps=steps, rounds=steps).values
             return codes.sum() + nonnegative_quadratic(jnp.eye(12), signals, steps=steps).sum()
 
-        return sum(x.size for x in jax.tree.leaves(jax.eval_shape(partial(jax.vjp, loss), signals)))
+        return jax.jit(jax.grad(loss)).lower(signals).compile().memory_analysis().temp_size_in_bytes
 
-    assert kept_for_the_gradient(5000) == kept_for_the_gradient(10) > signals.size
+    assert memory(5000) == memory(10)
 
 
 def test_nonnegative_quadratic_agrees_with_scipy(random, platform):

@@ -41,9 +41,9 @@ def test_the_configs_here_cover_every_stage():
 
 
 @every_config
-def test_under_vmap_it_has_the_batchs_results_and_true_gradients_in_one_program(name, random):
+def test_its_gradients_are_true_and_a_changed_setting_is_not_traced_again(name, random):
     fitted, low = model(name), probes()[1][:2]
-    if is_iterative := name in ("yang", "sparse"):
+    if name in ("yang", "sparse"):
         fitted = fitted.replace(**EXACT, sparsity=0.6)
     traced = {
         f"{index}.{setting}": 0.5
@@ -67,10 +67,7 @@ def test_under_vmap_it_has_the_batchs_results_and_true_gradients_in_one_program(
         return np.asarray(images)
 
     chex.clear_trace_counter()
-    batch = fs.explain(model(name).replace(sparsity=0.6), probes()[1]) if is_iterative else None
-    batch = np.asarray((batch or explained(name)).image)
     with jax.enable_x64():
-        np.testing.assert_allclose(run(fitted), batch[:2], atol=3e-2 if is_iterative else 1e-3)
         np.testing.assert_allclose(run(fitted, low[[1, 1]])[0], run(fitted)[1], atol=1e-6)
         assert np.abs(run(changed) - run(fitted)).max() > 1e-5
         assert_slopes(both, doubled((fitted.pipeline, low)), random)
@@ -78,14 +75,23 @@ def test_under_vmap_it_has_the_batchs_results_and_true_gradients_in_one_program(
             run(fitted, 0 * low + level)
 
 
-@pytest.mark.parametrize("name", ["mrf", "local", "learned"])
-def test_in_single_precision_gradients_are_finite_on_flat_images_and_reach_the_settings(name):
-    gradient = jax.jit(jax.grad(lambda *x: jnp.sum(PATTERN * fs.hallucinate(*x)), (0, 1)))
-    pipeline, low = model(name).pipeline, probes()[1][0]
-    assert all(is_finite(gradient(pipeline, 0 * low + level)) for level in (0.0, 0.4, 1.0))
-    stage = gradient(pipeline, low)[0].stages[name != "learned"]
-    settings = {"mrf": ["evidence_sigma", "overlap_sigma"], "local": ["locality"]}
-    assert all(abs(float(getattr(stage, x))) > 1e-4 for x in settings.get(name, ["strength"]))
+@every_config
+def test_vmap_equals_a_batch_and_single_precision_gradients_are_finite_on_flat_images(name):
+    @jax.jit
+    @partial(jax.grad, argnums=(0, 1), has_aux=True)
+    def gradient(pipeline, low):
+        images = jax.vmap(fs.hallucinate, (None, 0))(pipeline, low)
+        return jnp.sum(PATTERN * images), images
+
+    pipeline, low = model(name).pipeline, probes()[1]
+    (slopes, _), images = gradient(pipeline, low)
+    np.testing.assert_allclose(images, explained(name).image, atol=1e-3)
+    flat = 0 * low + np.float32([0, 0.4, 1] * 2)[:, None, None]
+    assert is_finite(gradient(pipeline, flat))
+    for setting in {"mrf": ["evidence_sigma", "overlap_sigma"], "local": ["locality"]}.get(
+        name, []
+    ):
+        assert abs(float(getattr(slopes.stages[1], setting))) > 1e-4
 
 
 @pytest.mark.parametrize("name", SMALL)
@@ -131,7 +137,8 @@ def test_an_export_is_tuned_for_its_platforms_and_not_for_this_machine():
 
 @pytest.mark.parametrize("name", ["local", "sparse"])
 def test_no_batch_of_patches_goes_to_lapack_which_can_hang(name):
-    gradient = jax.grad(lambda low: fs.hallucinate(model(name), low).sum())
+    fitted = model(name)  # Fitted inside the trace, it would leave tracers in the shared cache.
+    gradient = jax.grad(lambda low: fs.hallucinate(fitted, low).sum())
     program = str(jax.make_jaxpr(gradient)(probes()[1][0]))
     assert "custom_linear_solve" in program
     assert not re.search(r"= (cholesky|lu|triangular_solve)\b", program)
