@@ -70,7 +70,7 @@ def evaluate(
         metrics: More scores by name. Each maps one result and its truth to a number, and gets
             NumPy arrays of those channels without that border.
     """
-    call = Call(model.pipeline, operator_override(model, degradation), model.recogniser)
+    call = Call(model.using_prepared(), operator_override(model, degradation), model.recogniser)
     operator, metrics = call.operator, dict(metrics or {})
     truth = as_faces(faces, operator.scale, model.shape)
     shape = truth.shape[1], truth.shape[2]

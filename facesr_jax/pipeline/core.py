@@ -102,7 +102,7 @@ class Pipeline:
         if not wanted and shape[0] * shape[1] > _MOST_CROP_PIXELS:
             raise ValueError(f"{size}, past the 1 megapixel of a face crop; use facesr restore")
 
-    def using_prepared(self, function: Callable[["Pipeline"], Any]) -> Any:
+    def using_prepared(self, function: Callable[["Pipeline"], Any] = lambda x: x) -> Any:
         """Return `function(pipeline)`, with the prepared arrays wherever those still hold."""
         plain = self.pipeline
         if self.prepared is None:

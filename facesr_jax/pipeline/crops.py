@@ -59,7 +59,7 @@ def run_crops(
     A local pipeline begins from `starts`, if they are given. Any other one takes the crops of each
     size together, repeated up to `batch_size` so that a short batch does not compile anew.
     """
-    pipeline, scale = model.pipeline, model.degradation.scale
+    pipeline, scale = model.using_prepared(), model.degradation.scale
     if not pipeline.is_local:
         yield from _in_stacks(pipeline, crops, batch_size)
         return

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from facesr_jax.ops.operators import Operator
-from facesr_jax.stages import Arrays, Stage, frozen, is_float, thawed
+from facesr_jax.stages import Arrays, Stage, frozen, thawed
 
 _FOLDS = 12
 
@@ -50,8 +50,8 @@ def _matches(checksum: Array, sources: list[Array]) -> Array:
 @jax.custom_jvp
 def _checksum(leaves: list[Array]) -> Float[Array, " 3"]:
     total = jnp.uint32(0)
-    for leaf in filter(is_float, leaves):
-        flat = jnp.ravel(leaf).astype(jnp.promote_types(leaf.dtype, "float32"))
+    for leaf in leaves:
+        flat = jnp.ravel(_in_words(leaf))
         # Folding is one fused pass, and ten times as fast as a sum over the whole leaf.
         length = len(flat) // _FOLDS
         folds = [flat[n * length : (n + 1) * length] for n in range(_FOLDS if length else 0)]
@@ -62,6 +62,13 @@ def _checksum(leaves: list[Array]) -> Float[Array, " 3"]:
             total = _mixed(total, jnp.sum(some * weights, dtype=jnp.uint32))
     # It is held in floats, as all of a model is. The 1 shows any scaling of the checksum itself.
     return jnp.array([total >> 16, total & 0xFFFF, 1], jnp.float32)
+
+
+def _in_words(leaf: Array) -> Array:
+    """Return a leaf of any type with at least 32 bits to an entry."""
+    if jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+        return jax.random.key_data(leaf)
+    return leaf if leaf.dtype.itemsize >= 4 else leaf.astype(jnp.float32)
 
 
 def _mixed(earlier: Array, bits: Array) -> Array:

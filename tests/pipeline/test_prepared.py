@@ -62,6 +62,17 @@ def test_the_checksum_sees_one_changed_entry_and_any_reordering(random):
     assert len({tuple(checksum([x]).tolist()) for x in versions}) == len(versions)
 
 
+def test_the_checksum_sees_leaves_that_are_no_floats():
+    leaves = [np.int32([2**30, 1]), np.array([True, False]), jax.random.key(0)]
+    others = [np.int32([2**30 + 1, 1]), np.array([True, True]), jax.random.key(1)]
+    versions = [leaves, *([*leaves[:n], others[n], *leaves[n + 1 :]] for n in range(3))]
+    assert len({tuple(jax.jit(prepared._checksum)(x).tolist()) for x in versions}) == 4
+
+
+def test_crops_use_prepared_arrays_too():
+    assert fs.hallucinate_crops(ready(), probes()[1])[0].mean() == pytest.approx(0.101, abs=1e-5)
+
+
 def test_what_is_trained_into_a_prepared_model_is_used_and_saved(tmp_path):
     slopes = jax.jit(jax.grad(lift))(ready())
     trained = jax.tree.map(lambda x, slope: x + 0.5 * slope, ready(), slopes)
