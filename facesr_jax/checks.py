@@ -23,16 +23,21 @@ def size_text(shape: tuple[int, ...]) -> str:
 
 def as_pixels(images: ArrayLike, name: str) -> Array:
     """Return images in JAX's default float type, refusing what is not floats in about [0, 1]."""
-    array: Any = images if isinstance(images, jax.Array) else np.asarray(images)
-    return jnp.asarray(check_pixels(array, name), jnp.result_type(float))
+    return jnp.asarray(check_range(check_floats(images, name), name), jnp.result_type(float))
 
 
-def check_pixels(array: Pixels, name: str) -> Pixels:
-    """Return an array as it is, refusing what is not images of floats in about [0, 1]."""
+def check_floats(images: Any, name: str) -> Any:
+    """Return a JAX or a NumPy array, refusing what is not images of floats."""
+    array = images if isinstance(images, jax.Array) else np.asarray(images)
     if not jnp.issubdtype(array.dtype, jnp.floating):
         raise ValueError(f"{name} must be floats in [0, 1], not {array.dtype}; divide by 255")
     if array.ndim < 2 or any(size == 0 for size in array.shape[-2:]):
         raise ValueError(f"{name} must have the shape [..., height, width], not {array.shape}")
+    return array
+
+
+def check_range(array: Pixels, name: str) -> Pixels:
+    """Return an array as it is, refusing one that is known not to lie in about [0, 1]."""
     if not isinstance(array, jax.core.Tracer) and array.size:
         with jax.ensure_compile_time_eval():
             least, most = float(array.min()), float(array.max())
@@ -60,7 +65,7 @@ def as_inputs(
 
     `colour` says what they must be. With None their own shape decides.
     """
-    array = as_pixels(low, "the input")
+    array = check_floats(low, "the input")
     wanted = shape and operator.input_shape(shape)
     fits_as_grey = bool(wanted) and array.shape[-2:] == (wanted or ())[-2:]
     looks_coloured = array.ndim > 2 and array.shape[-1] in (3, 4) and not fits_as_grey
@@ -83,7 +88,9 @@ def as_inputs(
             f"{size_text(wanted)} ({'frames x ' * (len(wanted) - 2)}height x width); "
             "resize it, or fit a model at that size"
         )
-    return array, colour
+    if (observed := operator.observed) is not None:
+        array = jnp.where(observed[..., None] if colour else observed, array, 0)
+    return as_pixels(array, "the input"), colour
 
 
 def as_faces(faces: ArrayLike, scale: int, shape: tuple[int, int] | None = None) -> Array:

@@ -74,6 +74,7 @@ def enroll(
 
     Every exemplar stage gains the faces' luma. Learned arrays stay as they are. `files` names each
     face in messages. A roster takes faces of any size in the usual frame, and keeps their vectors.
+    A photograph that its person has already counts once.
     """
     if not (names := as_labels(labels, len(np.atleast_1d(faces)))):
         raise ValueError("enrolled faces need labels; give a name for each")

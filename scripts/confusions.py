@@ -41,7 +41,9 @@ def alike(rows: list[dict[str, str]], *columns: str) -> np.ndarray:
 
 def main(data: Path, table: Literal["limits", "groups"], people: int = 700) -> None:
     """Print a table. Its columns are faces that are sharp, and 28, 19, 14 and 10 pixels wide."""
-    rows = list(csv.DictReader((data / "faces/fairface/labels.csv").read_text().splitlines()))
+    rows = list(
+        csv.DictReader((data / "faces/fairface/labels.csv").read_text("utf-8").splitlines())
+    )
     part = "train/" if table == "limits" else "test/"
     rows = [row for row in rows if row["file"].startswith(part)]
     if table == "limits":

@@ -52,8 +52,8 @@ class Bench:
         if not path.exists():
             start = time.perf_counter()
             fs.save(jax.block_until_ready(make()), path)
-            path.with_suffix(".json").write_text(json.dumps(time.perf_counter() - start))
-        seconds = json.loads(path.with_suffix(".json").read_text())
+            path.with_suffix(".json").write_text(json.dumps(time.perf_counter() - start), "utf-8")
+        seconds = json.loads(path.with_suffix(".json").read_text("utf-8"))
         return fs.load(path), seconds, path.stat().st_size / 1e6
 
     def fitted(self, name: str, config: str, protocol: Protocol) -> tuple[fs.Model, float, float]:

@@ -61,6 +61,20 @@ def test_at_most_two_places_ask_which_recogniser_they_hold():
     assert len(re.findall(question, "".join(MODULES.values()))) <= 2
 
 
+def unnamed_encodings(text):
+    """Yield the line of each call that would read or write text in the system's own encoding."""
+    for call in (node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Call)):
+        is_text = re.fullmatch(r"open|.*\.(read|write)_text", ast.unparse(call.func))
+        if is_text and not re.search(r"encoding=|'utf-8'|, '[rwxa]\+?b'", ast.unparse(call)):
+            yield call.lineno
+
+
+def test_text_is_opened_with_its_encoding_named():
+    assert list(unnamed_encodings("open(a)\na.read_text()\nopen(a, 'rb')")) == [1, 2]
+    paths = [*PACKAGE.rglob("*.py"), *ROOT.glob("scripts/*.py")]
+    assert [(x.name, n) for x in paths for n in unnamed_encodings(x.read_text("utf-8"))] == []
+
+
 @pytest.mark.parametrize(
     ("pattern", "highest", "lowest"),
     [

@@ -17,9 +17,11 @@ from facesr_jax.cli import (
     training,
 )
 from facesr_jax.cli.cache import compilation_cache
-from facesr_jax.cli.console import say, saying_the_librarys_remarks, with_flags
+from facesr_jax.cli.console import print_any_name, say, saying_the_librarys_remarks, with_flags
 from facesr_jax.cli.stopping import stoppable
+from facesr_jax.io.files import in_plain_words
 from facesr_jax.io.images import quieten_decoders
+from facesr_jax.jobs import FILE_ERRORS
 
 app = typer.Typer(
     help="Turn tiny faces into sharp ones, and recognise who they show.",
@@ -47,12 +49,10 @@ for command in (
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. Bad input ends it with one line and no traceback."""
     quieten_decoders()
+    print_any_name()
     try:
         with stoppable(), compilation_cache(), saying_the_librarys_remarks():
             app(arguments, prog_name="facesr")
-    except (ValueError, OSError) as error:
-        if isinstance(error, OSError) and error.filename:
-            say(f"Error: {error.filename}: {error.strerror}; check the path")
-        else:
-            say(f"Error: {with_flags(str(error))}")
+    except FILE_ERRORS as error:
+        say(f"Error: {with_flags(in_plain_words(error))}")
         sys.exit(1)

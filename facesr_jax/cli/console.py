@@ -1,5 +1,6 @@
 """What the commands say. Results go to standard output, and all else to standard error."""
 
+import io
 import logging
 import re
 import sys
@@ -29,6 +30,14 @@ def printable(text: str) -> str:
         return char < " " or "\x7f" <= char <= "\x9f" or "\ud800" <= char <= "\udfff"
 
     return "".join(ascii(char)[1:-1] if is_unsafe(char) else char for char in text)
+
+
+def print_any_name() -> None:
+    """Make what is sent to a file or a pipe UTF-8. Windows would fail on names outside cp1252."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            encoding = stream.encoding if stream.isatty() else "utf-8"
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
 
 
 def say(message: str) -> None:

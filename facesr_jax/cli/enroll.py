@@ -17,6 +17,7 @@ from facesr_jax.cli.faces import (
     write_model,
 )
 from facesr_jax.cli.plugins import load_model, plugin_types
+from facesr_jax.io.files import check_replaceable
 from facesr_jax.io.folders import find_sources, is_image
 from facesr_jax.io.names import composed
 from facesr_jax.jobs import protect, sole_writer
@@ -58,6 +59,12 @@ def enroll(
         # A model may be kept among its photographs.
         inputs = [x.path for x in find_sources([faces] if faces else []) if is_image(x, silent)]
         in_place = model_file is not None and is_in_place(out, model_file)
+        if model_file is None and out.exists() and not force:
+            check_replaceable(out)
+            raise ValueError(
+                f"{out} exists already; to add these people to it, pass --model {out} too, or "
+                "name another file for a new roster"
+            )
         others = filter(None, [eyes_file, detector])
         protect([out], [*inputs, *others], replace=force or in_place)
         is_shared = in_place and out.stat().st_nlink > 1
@@ -65,10 +72,11 @@ def enroll(
         if remove:
             model = _remove(model, [composed(name) for name in remove])
         aligning: dict[str, Any] = {"eyes_file": eyes_file, "detector": detector}
+        failures, before = list[str](), len(model.recogniser.gallery)
         if faces and model.is_local:
             if size:
                 raise ValueError("a roster takes faces of any size; leave out --size")
-            model = _with_photographs(model, faces, labels, **aligning)
+            model = _with_photographs(model, faces, labels, failures, **aligning)
         elif faces:
             shape = o.parse_size(size) or (model.shape if align or eyes_file or detector else None)
             found = find_faces(
@@ -81,23 +89,37 @@ def enroll(
             images = np.stack([found.images[row] for row in range(len(found.images))])
             say(grouping_text(found))
             model = people.enroll(model, images, found.labels, files=found.files)
+        if faces:
+            added = model.recogniser.gallery.names[before:]
+            repeats = "No face was added: all are enrolled already."
+            say(f"Enrolled {len(added)} faces, with {identities_text(added)}" if added else repeats)
         if false_accepts is not None:
             model = people.calibrate(model, false_accepts=false_accepts)
         write_model(model, out)
         if is_shared:
             say(f"The other hard links to {out} keep the old model.")
+    if failures:
+        raise ValueError(f"{len(failures)} files could not be read, and are not enrolled")
 
 
 def _with_photographs(
-    model: Model, folder: Path, labels: str, eyes_file: Path | None, detector: Path | None
+    model: Model,
+    folder: Path,
+    labels: str,
+    failures: list[str],
+    eyes_file: Path | None,
+    detector: Path | None,
 ) -> Model:
+    def fail(message: str) -> None:
+        failures.append(message)
+        say(f"Error: {message}")
+
     finder = photo.Detector(detector) if detector else None
     with progress_bars() as report:
         options: dict[str, Any] = {"notify": say, "progress": report, "eyes_file": eyes_file}
-        enrolled = photo.enroll(model, folder, labels=labels, detector=finder, **options)
-    added = enrolled.recogniser.gallery.names[len(model.recogniser.gallery) :]
-    say(f"Enrolled {len(added)} faces, with {identities_text(added)}")
-    return enrolled
+        return photo.enroll(
+            model, folder, labels=labels, detector=finder, on_failure=fail, **options
+        )
 
 
 def _remove(model: Model, names: list[str]) -> Model:

@@ -59,9 +59,9 @@ def is_in_place(out: Path, model_file: Path) -> bool:
     return real_path(out) == real_path(model_file)
 
 
-def write_model(model: Model, out: Path) -> None:
+def write_model(model: Model, out: Path, origin: str | None = None) -> None:
     """Save a model, and say so."""
-    save(model, out)
+    save(model, out, origin=origin)
     if note := model.recogniser.why_uncalibrated(model):
         say(note)
     say(f"Wrote {out} ({out.stat().st_size / 1e6:.1f} MB).")

@@ -25,6 +25,7 @@ from facesr_jax.pipeline.crops import Sharpened, run_crops
 # An expected error of 32 grey levels is drawn as white.
 _UNCERTAINTY_GAIN = 8
 _UNCERTAINTY_ENDING = ".uncertainty.png"
+_MAP_MARK = " uncertainty"
 _CROPS = 100
 
 
@@ -56,10 +57,10 @@ def hallucinate(
     run.protect_failures_file(model_file, files_from, outputs=targets.values())
     resumption = Resumption(fingerprint(model), resume, force)
     model, skipped, written = replicate(model), resumption.done, 0
-    remove_old_map = _map_remover(targets) if force and not uncertainty else None
+    remove_old_map = _map_remover(targets) if (force or resume) and not uncertainty else None
 
     def read(source: Source) -> tuple[Picture, str] | None:
-        stamp = resumption.pending(source, {path: read_origin(path) for path in targets[source]})
+        stamp = resumption.pending(source, {path: _origin(path) for path in targets[source]})
         return (picture, stamp) if stamp and (picture := read_input(source, model)) else None
 
     def write(paths: list[Path], picture: Picture, stamp: str, made: Sharpened) -> None:
@@ -70,7 +71,7 @@ def hallucinate(
         write_picture(paths[0], sharp, origin=stamp)
         if uncertainty:
             guessed = Picture(_UNCERTAINTY_GAIN * made.uncertainty, dpi=sharp.dpi)
-            write_picture(paths[1], guessed, origin=stamp)
+            write_picture(paths[1], guessed, origin=stamp + _MAP_MARK)
 
     with run.job(batch_size or (_CROPS if model.is_local else default_batch_size(model))) as job:
         for batch in job.batches(read):
@@ -90,6 +91,10 @@ def hallucinate(
     run.finish(written + len(skipped))
 
 
+def _origin(path: Path) -> str | None:
+    return (stamp := read_origin(path)) and stamp.removesuffix(_MAP_MARK)
+
+
 def _map_remover(targets: dict[Source, list[Path]]) -> Callable[[Path], None]:
     """Return a function that removes the uncertainty map of a picture about to be replaced."""
     inputs = {file_identity(source.path) for source in targets if os.path.exists(source.path)}
@@ -97,8 +102,8 @@ def _map_remover(targets: dict[Source, list[Path]]) -> Callable[[Path], None]:
 
     def remove(picture: Path) -> None:
         old = picture.with_name(picture.name.removesuffix(".png") + _UNCERTAINTY_ENDING)
-        # A map carries the same origin as the picture that it was written with.
-        is_ours = (stamp := read_origin(old)) is not None and stamp == read_origin(picture)
+        stamp = read_origin(old)
+        is_ours = stamp and (stamp.endswith(_MAP_MARK) or stamp == read_origin(picture))
         if is_ours and str(old).casefold() not in outputs and file_identity(old) not in inputs:
             old.unlink()
 

@@ -3,6 +3,7 @@
 import functools
 import json
 import operator
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -87,6 +88,7 @@ def recognize(
     earlier = journal.earlier() if journal and resume else {}
     recipe = f"{fingerprint(model)} {top}" + f" {confidence}" * bool(finder)
     resumption = Resumption(recipe, resume, force)
+    earlier = _of_these_inputs(earlier, sources, resumption, out)
     model, done = replicate(model), 0
     kept: dict[str, list[Record]] = {}
 
@@ -112,16 +114,32 @@ def recognize(
                     print("\n".join(map(json.dumps if as_json else _line, lines)), flush=True)
             done += len(batch)
     if journal:
-        # Results for files that this run was not asked about are kept too.
         results = functools.reduce(operator.or_, hosts.gather(kept), earlier)
         for failure in run.failures:
             results.pop(failure["file"], None)
         if hosts.index == 0:
             place = {str(source.path): number for number, source in enumerate(sources)}
-            files = sorted(results, key=lambda file: place.get(file, -1))
+            files = sorted(results, key=place.__getitem__)
             journal.finish([line for file in files for line in results[file]])
             say(f"Recognised {done} into {out}; {len(resumption.done)} were done already.")
     run.finish(done + len(resumption.done))
+
+
+def _of_these_inputs(
+    earlier: dict[str, list[Record]], sources: list[Source], run: Resumption, out: Path | None
+) -> dict[str, list[Record]]:
+    """Return the earlier results for this run's files. Others that still hold are not lost."""
+    named = {str(source.path) for source in sources}
+    others = [file for file in earlier if file not in named]
+    for file in () if run.force else filter(os.path.isfile, others):
+        if run.origin(Path(file)) == earlier[file][0]["origin"]:
+            raise ValueError(
+                f"{out} holds results for {file}, which is no input of this run; name that too, "
+                "write elsewhere, or add --force to drop such results"
+            )
+    if others:
+        say(f"Dropping the earlier results for {len(others)} files that are no inputs of this run.")
+    return {file: lines for file, lines in earlier.items() if file in named}
 
 
 def _in_crops(

@@ -16,11 +16,12 @@ from facesr_jax.cli.console import printable, say, with_flags
 from facesr_jax.cli.plugins import load_model, plugin_types
 from facesr_jax.cli.streaming import Run, list_inputs
 from facesr_jax.io.clips import is_animated
-from facesr_jax.io.folders import CLIP_SUFFIXES, Source, only_images
-from facesr_jax.io.formats import lossy
-from facesr_jax.io.images import read_origin, read_picture, write_picture
+from facesr_jax.io.folders import CLIP_SUFFIXES, IMAGE_SUFFIXES, Source, only_images
+from facesr_jax.io.formats import lossy, tiff
+from facesr_jax.io.images import WRITTEN_SUFFIXES, read_origin, read_picture, write_picture
 from facesr_jax.io.picture import Picture
-from facesr_jax.jobs import plan_outputs, protect
+from facesr_jax.jobs import FILE_ERRORS, plan_outputs, protect
+from facesr_jax.jobs.outputs import is_among
 from facesr_jax.photo.alignment import check_eyes
 from facesr_jax.photo.detection import CONFIDENCE, check_confidence, face_at
 from facesr_jax.photo.restoration import check_enlargement
@@ -28,15 +29,25 @@ from facesr_jax.photo.shots import check_burst
 
 _SHEET_PAIRS_ACROSS = 4
 _SHEET_ORIGIN = "sheet of faces"
-_SUFFIXES = {"png": ".png", "jpeg": ".jpg", "jpg": ".jpg", "webp": ".webp"}
+_SUFFIXES = {
+    "png": ".png",
+    "jpeg": ".jpg",
+    "jpg": ".jpg",
+    "webp": ".webp",
+    "tiff": ".tif",
+    "tif": ".tif",
+}
 _CLIP_SUFFIXES = (".mp4", ".mkv")
+_STILLS = ".png, .jpg, .webp and .tif"
+_SHEET_ENDING = ".faces.png"
 _FOR_STILLS = "the options or the model are for stills"
 
 
 def restore(
     photos: Annotated[list[Path], Argument(metavar="INPUT...", help="Files or folders.")],
     out: Annotated[
-        Path, Option(help="The folder to write to, or a .png, .jpg, .webp, .mp4 or .mkv file.")
+        Path,
+        Option(help="A folder, or one .png, .jpg, .webp, .tif, .mp4 or .mkv file."),
     ],
     model_file: o.OptionalModel = None,
     detector: o.Detector = None,
@@ -48,7 +59,7 @@ def restore(
         Option(metavar="X1,Y1,X2,Y2", help="One face's pupils, in place of the detector."),
     ] = None,
     kind: Annotated[
-        Literal["png", "jpeg", "jpg", "webp"] | None,
+        Literal["png", "jpeg", "jpg", "webp", "tiff", "tif"] | None,
         Option("--format", case_sensitive=False, help="Of pictures in a folder. [default: png]"),
     ] = None,
     burst: Annotated[
@@ -67,20 +78,22 @@ def restore(
     given = None if eyes is None else _parse_eyes(eyes)
     model = load_model(model_file, plugin_types(plugins))
     suffix = "" if out.is_dir() else out.suffix.lower()
-    is_file = suffix in (".png", *lossy.FORMATS, *_CLIP_SUFFIXES)
+    is_file = suffix in (*WRITTEN_SUFFIXES, *_CLIP_SUFFIXES)
     if suffix in CLIP_SUFFIXES and not is_file:
         raise ValueError(f"{out} is a clip's name, but only .mp4 and .mkv are written; change it")
+    if suffix in IMAGE_SUFFIXES and not is_file:
+        raise ValueError(f"{out} is a picture's name, but only {_STILLS} are written; change it")
     sources = list_inputs(photos, None, None if is_file else out)
     originals = [*(source.path for source in sources), *filter(None, [model_file, detector])]
     sources, shots = _first_and_others(sources) if burst else (sources, [])
-    wants_stills = burst or eyes or kind or not model.is_local or suffix in (".png", *lossy.FORMATS)
+    wants_stills = burst or eyes or kind or not model.is_local or suffix in WRITTEN_SUFFIXES
     can_be = not wants_stills and bool(importlib.util.find_spec("av"))
     films = {source for source in sources if _is_film(source, can_be=can_be)}
     if is_file:
         targets = _one_file(sources, out, kind, lossless=lossless, is_film=bool(films))
     else:
         stills, clips = ([x for x in sources if (x in films) == wanted] for wanted in (False, True))
-        targets = plan_outputs(stills, out, (_SUFFIXES[(kind or "png").lower()], ".faces.png"))
+        targets = plan_outputs(stills, out, (_SUFFIXES[(kind or "png").lower()], _SHEET_ENDING))
         targets |= plan_outputs(clips, out, (".mkv" if lossless else ".mp4",))
     protect([path for paths in targets.values() for path in paths], originals, replace=force)
     finder = _detector(detector, confidence) if given is None and set(sources) - films else None
@@ -96,8 +109,11 @@ def restore(
         pairs = [face.eyes for face in faces]
         result = photo.restore(model, picture, pairs, burst=shots, progress=run.report, **options)
         write_picture(target, result.picture)
-        for sheet in sheets:
+        sheet = sheets[0] if sheets else target.with_name(target.stem + _SHEET_ENDING)
+        if sheets and result.before:
             _write_sheet(sheet, result)
+        elif force and read_origin(sheet) == _SHEET_ORIGIN and not is_among(sheet, originals):
+            sheet.unlink()  # It shows an earlier run's faces.
         return {"faces": _faces(faces, result) if finder or faces else None}
 
     def clip(source: Path, target: Path) -> dict[str, Any]:
@@ -119,7 +135,7 @@ def restore(
             paths, work = targets[source], clip if source in films else still
             try:
                 made = work(item, *paths)
-            except (ValueError, OSError) as error:
+            except FILE_ERRORS as error:
                 job.fail(source, error)
                 continue
             record = {"file": str(source.path), "out": str(paths[0])} | made
@@ -136,7 +152,7 @@ def _first_and_others(sources: Sequence[Source]) -> tuple[list[Source], list[Pic
 
 
 def _is_film(source: Source, *, can_be: bool) -> bool:
-    """Where clips cannot be done, a GIF is a still, and only a clip that was named is an error."""
+    """Where clips cannot be done, an animation is a still, and only a named clip is an error."""
     if source.path.suffix.lower() in CLIP_SUFFIXES:
         return can_be or source.required
     return can_be and is_animated(source.path)
@@ -151,10 +167,10 @@ def _one_file(
     (source,), suffix = sources, out.suffix.lower()
     if kind and _SUFFIXES[kind.lower()] != _SUFFIXES.get(suffix[1:]):
         raise ValueError(f"{out} is not a name for {kind}; change it, or leave out --format")
-    if lossless and suffix not in (".mkv", ".png"):
-        raise ValueError(f"{out} cannot be lossless; name a .mkv or a .png file")
+    if lossless and suffix not in (".mkv", ".png", *tiff.SUFFIXES):
+        raise ValueError(f"{out} cannot be lossless; name a .mkv, .png or .tif file")
     if (suffix in _CLIP_SUFFIXES) != is_film:
-        fitting = ".mp4 or .mkv" if is_film else ".png, .jpg or .webp"
+        fitting = ".mp4 or .mkv" if is_film else _STILLS.replace("and", "or")
         raise ValueError(f"{source.path} cannot become {out}; name a {fitting} file")
     return {source: [out]}
 
@@ -201,12 +217,8 @@ def _parse_eyes(text: str) -> np.ndarray:
 
 
 def _write_sheet(path: Path, result: photo.Restoration) -> None:
-    """Show every face twice, bicubic on the left, or else remove an earlier run's sheet."""
+    """Show every face twice, bicubic on the left."""
     pairs = [np.hstack(pair) for pair in zip(result.before, result.after, strict=True)]
-    if not pairs:
-        if read_origin(path) == _SHEET_ORIGIN:
-            path.unlink()
-        return
     height, width = (max(pair.shape[axis] for pair in pairs) + 8 for axis in (0, 1))
     across = min(len(pairs), _SHEET_PAIRS_ACROSS)
     down = -(-len(pairs) // across)

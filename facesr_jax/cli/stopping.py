@@ -29,7 +29,7 @@ def stoppable() -> Iterator[None]:
     def unraisable(event: "sys.UnraisableHookArgs") -> None:
         # Python drops what is raised in a finaliser, or in JAX's callback for garbage collection.
         if isinstance(event.exc_value, _Terminated):
-            threading.Timer(_SECONDS_TO_RETRY, os.kill, [os.getpid(), signal.SIGTERM]).start()
+            threading.Timer(_SECONDS_TO_RETRY, _thread.interrupt_main, [signal.SIGTERM]).start()
         else:
             earlier_hook(event)
 

@@ -1,12 +1,13 @@
 """The commands that train: `fit` and `tune`."""
 
+import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
 import jax
-from typer import Option
+from typer import Context, Option
 
 from facesr_jax import training
 from facesr_jax.cli import options as o
@@ -16,8 +17,9 @@ from facesr_jax.cli.hosts import on_hosts
 from facesr_jax.cli.plugins import load_model, plugin_types
 from facesr_jax.io.configs import load_config
 from facesr_jax.io.faces import FaceFiles, Faces
-from facesr_jax.io.files import hidden_beside
-from facesr_jax.io.folders import InputFolder
+from facesr_jax.io.files import hidden_beside, real_path
+from facesr_jax.io.folders import IMAGE_SUFFIXES, InputFolder, find_sources
+from facesr_jax.io.models import model_origin
 from facesr_jax.jobs import Hosts, check_apart, protect, sole_writer
 from facesr_jax.recognition import check_rate
 from facesr_jax.training.fitting import DEFAULT_CONFIG
@@ -31,10 +33,17 @@ Log = Annotated[
 ]
 Resume = Annotated[bool, Option("--resume", help="Carry on from the checkpoint of a stopped run.")]
 
+_FILES = ("faces", "low", "model_file", "start", "eyes_file", "detector")
+_ABOUT_THE_RUN = {
+    *("out", "log", "resume", "force", "config"),
+    *("distributed", "coordinator", "processes", "process_id"),
+}
+
 
 @on_hosts
 def fit(
     hosts: Hosts,
+    context: Context,
     faces: o.FacesFolder,
     out: o.OutModel,
     config: Annotated[
@@ -79,6 +88,9 @@ def fit(
         )
     inputs = [Path(config), eyes_file, detector, start, *map(Path, plugins or [])]
     with sole_writer(out, say) if hosts.index == 0 else nullcontext():
+        origin = _origin(context, chosen.as_table())
+        if resume and _has_finished(out, origin):
+            return
         protect([out], list(filter(None, inputs)), replace=force)
         begun = load_model(start, types) if start else None
         aligning: dict[str, Any] = {"align": align, "eyes_file": eyes_file, "detector": detector}
@@ -96,11 +108,12 @@ def fit(
                 **options,
             )
             if hosts.index == 0:
-                write_model(model, out)
+                write_model(model, out, origin)
             hosts.gather(None)  # The checkpoint stays until the model is written.
 
 
 def tune(
+    context: Context,
     faces: o.FacesFolder,
     model_file: o.ModelFile,
     out: o.OutModel,
@@ -132,6 +145,9 @@ def tune(
     loss = training.identity_loss(identity) if identity else log_squared_error
     names = [name.strip() for text in train for name in text.split(",")] if train else None
     with sole_writer(out, say):
+        origin = _origin(context)
+        if resume and _has_finished(out, origin):
+            return
         model, begun = load_model(model_file, types), load_model(start, types) if start else None
         found = find_faces(faces, labels, o.parse_size(size), colour=not grey)
         check_apart([model_file, *filter(None, [log])])
@@ -151,7 +167,26 @@ def tune(
                 loss=loss,
                 **options,
             )
-            write_model(tuned, out)
+            write_model(tuned, out, origin)
+
+
+def _origin(context: Context, settings: Any = None) -> str:
+    """Return a digest of a command's options, and of the names and sizes of its faces."""
+    given = {name: x for name, x in context.params.items() if name not in _ABOUT_THE_RUN}
+    given |= {name: real_path(x) for name, x in given.items() if name in _FILES and x}
+    folders = list(filter(None, (given["faces"], given["low"])))
+    files = [
+        (source.key, source.path.stat().st_size)
+        for source in find_sources(folders)
+        if source.path.is_file() and source.path.suffix.lower() in IMAGE_SUFFIXES
+    ]
+    return hashlib.sha256(ascii([sorted(given.items()), settings, files]).encode()).hexdigest()[:32]
+
+
+def _has_finished(out: Path, origin: str) -> bool:
+    if has := model_origin(out) == origin and not hidden_beside(out, ".checkpoint").exists():
+        say(f"This run has finished already, and {out} is its result; nothing was changed.")
+    return has
 
 
 @contextmanager

@@ -57,6 +57,8 @@ def _draw(
             "truth": truth,
         }
         figures.write_figure(report / "comparison.png", figures.comparison_sheet(columns))
+    else:
+        (report / "comparison.png").unlink(missing_ok=True)
     if (found := summary.get("recognition")) and found["known_probes"]:
         ranks = np.arange(1, len(model.identities) + 1)
         lines = {}
@@ -64,3 +66,5 @@ def _draw(
             lines[name.replace("_", " ")] = ranks, np.take(rates["cmc"], ranks - 1, mode="clip")
         chart = figures.line_chart(lines, "Rank", "Share matched")
         figures.write_figure(report / "matches.png", chart)
+    else:
+        (report / "matches.png").unlink(missing_ok=True)  # It shows an earlier run.

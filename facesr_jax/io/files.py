@@ -14,6 +14,12 @@ from facesr_jax.io.names import shortened
 
 PathLike = str | os.PathLike[str]
 
+_ADVICE = {
+    **dict.fromkeys((errno.ENOSPC, errno.EDQUOT), "make room there, or write elsewhere"),
+    **dict.fromkeys((errno.EACCES, errno.EPERM), "check its permissions"),
+    **dict.fromkeys((errno.EROFS, errno.EFBIG), "write to another disk"),
+    errno.EIO: "check the disk or the connection to it",
+}
 # A command checks its outputs long before it writes them, and another may get there in between.
 _must_be_new: set[Path] = set()
 
@@ -29,7 +35,7 @@ def whole_file(path: PathLike) -> Iterator[BinaryIO]:
     target.parent.mkdir(parents=True, exist_ok=True)
     partial = _partial_beside(target)
     try:
-        with open(partial, "xb", opener=open_private) as file:
+        with open(partial, "x+b", opener=open_private) as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -39,10 +45,24 @@ def whole_file(path: PathLike) -> Iterator[BinaryIO]:
             _add(partial, target)
         else:
             partial.replace(target)
+    except OSError as error:
+        if error.errno and error.filename in (None, str(partial), partial):
+            error.filename, error.filename2 = os.fspath(path), None
+        raise
     finally:
         _must_be_new.discard(target)
         partial.unlink(missing_ok=True)
     _sync_folder(target.parent)
+
+
+def in_plain_words(error: Exception) -> str:
+    """Return an error's message. The system's gains its file's name and what to do."""
+    if isinstance(error, MemoryError):
+        return "there is not enough memory; close other programs, or use a smaller input"
+    if not (isinstance(error, OSError) and error.errno):
+        return str(error)
+    where = f"{error.filename}: " if error.filename else ""
+    return f"{where}{os.strerror(error.errno)}; {_ADVICE.get(error.errno, 'check the path')}"
 
 
 def write_text(path: PathLike, text: str) -> None:

@@ -1,5 +1,6 @@
 """Find the images in folders, group them by person, and name their outputs."""
 
+import itertools
 import os
 import re
 import zlib
@@ -22,9 +23,20 @@ IMAGE_SUFFIXES = {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".jp2", ".jxl", ".webp", ".avif", ".heic", ".heif"),
 }
 CLIP_SUFFIXES = {
-    *(".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".wmv", ".asf", ".flv", ".ogv"),
-    *(".mpg", ".mpeg", ".vob", ".ts", ".mts", ".m2ts", ".dv", ".mxf", ".h264", ".h265", ".y4m"),
+    *(".mp4", ".m4v", ".mov", ".qt", ".3gp", ".3g2", ".f4v", ".lrv", ".mkv", ".webm", ".avi"),
+    *(".divx", ".wmv", ".asf", ".flv", ".ogv", ".rm", ".rmvb", ".nut", ".wtv", ".dv", ".mxf"),
+    *(".mpg", ".mpeg", ".vob", ".mod", ".tod", ".ts", ".mts", ".m2ts", ".m2t", ".dav", ".y4m"),
+    *(".264", ".h264", ".avc", ".265", ".h265", ".hevc", ".266", ".h266", ".vvc", ".263", ".h263"),
+    *(".m1v", ".m2v", ".mpv", ".vc1", ".ivf", ".obu", ".mjpeg", ".mjpg"),
 }
+# What Synology, QNAP, NetApp, Windows, macOS and Linux keep beside a user's files.
+_SYSTEM_NAMES = re.compile(
+    r"\..*|@(eadir|recycle|recently-snapshot|sharebin|sharesnap|__thumb|transcode|tmp|syno.*)"
+    r"|#(recycle|snapshot)|~snap(shot|srv|table)|\$recycle\.bin|recycle[rd]|found\.\d{3}"
+    r"|system volume information|__macosx|network trash folder"
+    r"|temporary items|thevolumesettingsfolder|icon\r|lost\+found|lost\.dir",
+    re.IGNORECASE | re.DOTALL,
+)
 
 
 class Source(NamedTuple):
@@ -53,6 +65,16 @@ class Source(NamedTuple):
         return composed(self.stem.as_posix())
 
     @property
+    def person(self) -> str:
+        """The name less what tells one photograph from the next: `ann.2`, or `subject01.happy`.
+
+        A word after a dot may be a surname, so it stays unless a number stands for the person.
+        """
+        first, *rest = composed(self.stem.name).split(".")
+        words = itertools.takewhile(lambda part: not part[:1].isdigit(), rest)
+        return first if first[-1:].isdigit() else ".".join([first, *words])
+
+    @property
     def number(self) -> int:
         """A number that depends only on the relative name, to seed this file's noise in any job."""
         return zlib.crc32(os.fsencode(self.key)) >> 1
@@ -61,10 +83,10 @@ class Source(NamedTuple):
         """Return the picture, or None for a file such as a README."""
         try:
             picture = read_picture(self.path)
-        except NotAnImageError:
+        except NotAnImageError as error:
             if self.required:
                 raise
-            notify(f"Passed over {self.path}: not an image.")
+            notify(f"Passed over {self.path}: {error.what}.")
             return None
         if picture.frames > 1:
             notify(f"{self.path} has {picture.frames} frames; using the first.")
@@ -79,7 +101,7 @@ def no_images(folder: PathLike) -> ValueError:
 def find_sources(inputs: Iterable[PathLike], *, outside: PathLike | None = None) -> list[Source]:
     """List the named files and all files below the named folders, in natural order, once each.
 
-    Hidden files are passed over, and so is the sub-folder `outside`, where outputs go.
+    Hidden and system files are passed over, and so is the sub-folder `outside`, where outputs go.
     """
     skipped = set() if outside is None else {real_path(outside)}
     sources: dict[str, Source] = {}
@@ -139,7 +161,7 @@ def _walk(folder: Path, skipped: set[Path]) -> Iterator[Path]:
 
     skipped = skipped | {real_path(folder)}  # a link back up would otherwise never end
     for path in sorted(folder.iterdir(), key=natural):
-        if path.name.startswith("."):
+        if _SYSTEM_NAMES.fullmatch(path.name):
             continue
         if os.path.isdir(path) and os.access(path, os.R_OK):
             if real_path(path) not in skipped:
@@ -169,7 +191,7 @@ def label_sources(
 ) -> tuple[str, ...] | None:
     """Return the person in each file, or None if the rule finds no grouping.
 
-    With `auto`, prefixes need no repeats if all of them are `known` names.
+    With `auto`, names need no repeats if all of them are `known`.
     """
     if rule not in get_args(LabelRule):
         raise unknown_name("labels rule", rule, get_args(LabelRule))
@@ -183,10 +205,12 @@ def label_sources(
         return tuple(composed(source.relative.parts[0]) for source in sources)
     if rule == "stem":
         return tuple(composed(source.stem.name) for source in sources)
-    prefixes = tuple(composed(source.relative.name).split(".")[0] for source in sources)
-    repeated = sum(count > 1 for count in Counter(prefixes).values())
-    is_grouping = repeated >= 2 or set(prefixes) <= set(map(composed, known))
-    return prefixes if rule == "prefix" or (rule == "auto" and is_grouping) else None
+    if rule == "prefix":
+        return tuple(composed(source.relative.name).split(".")[0] for source in sources)
+    names = tuple(source.person for source in sources)
+    repeated = sum(count > 1 for count in Counter(names).values())
+    is_grouping = repeated >= 2 or set(names) <= set(map(composed, known))
+    return names if rule == "auto" and is_grouping else None
 
 
 def output_names(sources: Sequence[Source], endings: Sequence[str] = (".png",)) -> list[Path]:

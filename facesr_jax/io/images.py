@@ -9,10 +9,11 @@ from typing import BinaryIO
 
 from PIL import Image, JpegImagePlugin, PngImagePlugin
 
-from facesr_jax.io.files import PathLike, whole_file
+from facesr_jax.io.files import PathLike, in_plain_words, whole_file
 from facesr_jax.io.formats import common, heif, lossy, png, tiff
 from facesr_jax.io.formats.samples import (
     MOST_PIXELS,
+    RawError,
     Samples,
     TooLargeError,
     as_shown,
@@ -25,6 +26,18 @@ _NEVER_OPENED = {"EPS"}
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _JPEG_SIGNATURE = b"\xff\xd8\xff"
 _HEIF_BRANDS = re.compile(rb"....ftyp(he[iv][cxms]|mif1|msf1)", re.DOTALL)
+# Canon's three kinds, then Olympus's, Panasonic's, Fujifilm's, Sigma's, Minolta's and Phase One's.
+_RAW_SIGNATURES = re.compile(
+    rb"II\*\0....CR\x02|....ftypcrx |II....HEAPCCDR|IIR[OS]|MMOR|IIU\0|FUJIFILM|FOVb|\0MRM"
+    rb"|II\*\0....IIII",
+    re.DOTALL,
+)
+# These are TIFF inside, and some keep their readings where only their maker looks.
+_RAW_SUFFIXES = {
+    *(".dng", ".nef", ".nrw", ".cr2", ".arw", ".sr2", ".srf", ".pef", ".srw", ".3fr", ".fff"),
+    *(".iiq", ".erf", ".mef", ".mos", ".dcr", ".kdc", ".gpr"),
+}
+WRITTEN_SUFFIXES = (".png", *lossy.FORMATS, *tiff.SUFFIXES)
 # Decoders raise the same types for a feature that they lack as for damage, so their words decide.
 _LACKING_FEATURE = re.compile(
     "unsupported|not supported|not implemented|not available|cannot handle|cannot load"
@@ -37,16 +50,27 @@ _TOO_LARGE = (TooLargeError, Image.DecompressionBombError, Image.DecompressionBo
 class NotAnImageError(ValueError):
     """A file is in no known image format, as opposed to being a damaged image."""
 
+    what = "not an image"
+
+
+class UndevelopedError(NotAnImageError):
+    """A file is a camera's raw one."""
+
+    what = "a camera's raw file; develop it first, and save it as TIFF or JPEG"
+
 
 def read_picture(path: PathLike) -> Picture:
     """Decode an image file by its content, whatever its name."""
     try:
         file = open(path, "rb")  # noqa: SIM115
     except OSError as error:
-        raise ValueError(f"{path} cannot be opened: {error.strerror}") from None
+        raise ValueError(in_plain_words(error)) from None
     try:
         with file:
-            return as_shown(_decode(file if file.seekable() else io.BytesIO(file.read())))
+            whole = file if file.seekable() else io.BytesIO(file.read())
+            return as_shown(_decode(whole, Path(path).suffix.lower()))
+    except RawError:
+        raise UndevelopedError(f"{path} is {UndevelopedError.what}") from None
     except NotAnImageError as advice:
         raise NotAnImageError(f"{path} is not a readable image; {advice}") from None
     except _TOO_LARGE:
@@ -65,20 +89,32 @@ def read_picture(path: PathLike) -> Picture:
         raise ValueError(f"{path} is a damaged image ({reason}); replace or remove it") from None
 
 
-def _decode(file: BinaryIO) -> Samples:
+def decode_frame(image: Image.Image, file: BinaryIO) -> Picture:
+    """Return the frame that Pillow has reached in an animation, of which `file` is the source."""
+    return as_shown(_samples(image, file))
+
+
+def _decode(file: BinaryIO, suffix: str) -> Samples:
     head = file.read(64)
     file.seek(0)
     if png.SIGNATURE.startswith(head):
         raise NotAnImageError("it is empty or cut short, so replace or remove it")
-    if head.startswith(_TIFF_SIGNATURES):
+    is_tiff = head.startswith(_TIFF_SIGNATURES)
+    if _RAW_SIGNATURES.match(head) or (is_tiff and suffix in _RAW_SUFFIXES):
+        raise RawError
+    if is_tiff:
         return tiff.decode(file)
     if _HEIF_BRANDS.match(head) and not re.search(b"avi[fs]", head):
         return heif.decode_heic(file)
     with _open(file, head) as image:
         check_pixels(image.width * image.height)
-        if image.format == "PNG":
-            return png.decode(image, file)
-        return heif.decode_avif(image, file) if image.format == "AVIF" else common.decode(image)
+        return _samples(image, file)
+
+
+def _samples(image: Image.Image, file: BinaryIO) -> Samples:
+    if image.format == "PNG":
+        return png.decode(image, file)
+    return heif.decode_avif(image, file) if image.format == "AVIF" else common.decode(image)
 
 
 def _open(file: BinaryIO, head: bytes) -> Image.Image:
@@ -97,13 +133,15 @@ def _open(file: BinaryIO, head: bytes) -> Image.Image:
 
 
 def write_picture(path: PathLike, picture: Picture, *, origin: str | None = None) -> None:
-    """Write a picture, clipped to [0, 1], with its profile, print size and capture date.
+    """Write a picture, clipped to [0, 1], with its profile, print size, dates and credits.
 
-    It is a JPEG or a WebP if its name says so, and otherwise a PNG, which keeps `origin` too.
+    It is a JPEG, WebP or TIFF if its name says so, and otherwise a PNG, which keeps `origin` too.
     """
     with whole_file(path) as file:
         if (suffix := Path(path).suffix.lower()) in lossy.FORMATS:
             lossy.encode(picture, file, suffix)
+        elif suffix in tiff.SUFFIXES:
+            tiff.encode(picture, file)
         else:
             png.encode(picture, file, origin)
 

@@ -6,6 +6,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -35,8 +36,11 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, Val
 Entries = dict[str, np.ndarray]
 
 
-def save(model: Model, path: PathLike) -> None:
-    """Write a model to exactly `path`, whole or not at all. One that would not load is refused."""
+def save(model: Model, path: PathLike, *, origin: str | None = None) -> None:
+    """Write a model to exactly `path`, whole or not at all. One that would not load is refused.
+
+    `origin` is kept in the file, by which a command knows the result of its own run.
+    """
     header, entries = _contents(model)
     kinds = {type(inner) for part in model.parts for _, inner in inner_parts(part)}
     own = own_types(kind for kind in kinds if not is_shipped(kind))
@@ -52,7 +56,14 @@ def save(model: Model, path: PathLike) -> None:
             )
     if any("leaves" in node for _, node in header["stages"] if isinstance(node, dict)):
         _check_same_results(model, again)
-    write_archive(path, header, entries)
+    write_archive(path, header | ({"origin": origin} if origin else {}), entries)
+
+
+def model_origin(path: PathLike) -> str | None:
+    """Return the `origin` that a model file was saved with, or None."""
+    with suppress(*_DAMAGE, OSError, AttributeError), np.load(path, allow_pickle=False) as file:
+        return json.loads(file["header"].tobytes()).get("origin")
+    return None
 
 
 def load(path: PathLike, *, stages: Sequence[type] = (), operators: Sequence[type] = ()) -> Model:
@@ -194,7 +205,7 @@ def _model(header: Mapping[str, Any], entries: Entries, own: Types) -> Model:
         arrays,
         shape,
         colour,
-        None if sizes is None else sizes.reshape(2),
+        None if sizes is None else sizes.reshape(3 if sizes.size > 2 else 2),
         recogniser=kind(gallery, matchers, descriptions, calibration),
         mean_face=read(header["mean_face"]),
         learned_from=tuple(map(str, header["learned_from"])),

@@ -9,6 +9,7 @@ from jaxtyping import Float
 from PIL import Image, ImageOps
 
 from facesr_jax.io import profiles
+from facesr_jax.io.provenance import Provenance
 from facesr_jax.ops.colour import as_grey
 from facesr_jax.ops.resizing import resample
 
@@ -25,6 +26,7 @@ class Picture:
         frames: How many frames the file has. Only the first is read.
         dpi: Pixels per inch, across and down, if the file gives a print size.
         taken: When the photograph was taken, if the file says.
+        provenance: Its caption, its credits and its other dates.
     """
 
     pixels: Float[np.ndarray, "h w *channels"]
@@ -34,6 +36,7 @@ class Picture:
     frames: int = 1
     dpi: tuple[float, float] | None = None
     taken: datetime | None = None
+    provenance: Provenance = dataclasses.field(default_factory=Provenance)
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -80,7 +80,7 @@ def joined(
         yield hosts
     except (Exception, KeyboardInterrupt):
         has_failed = True
-        os.kill(os.getpid(), signal.SIGTERM)  # JAX catches it, and tells the others.
+        signal.raise_signal(signal.SIGTERM)  # JAX catches it, and tells the others.
         watcher.join(_SECONDS_OF_SILENCE)
         raise
     finally:

@@ -1,7 +1,7 @@
 """Check a command's outputs before it starts, and keep other commands off them while it runs."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -48,6 +48,11 @@ def file_identity(path: Path) -> tuple[int, int]:
     """Return what is equal for all names of one file."""
     status = os.stat(path)
     return status.st_dev, status.st_ino
+
+
+def is_among(path: Path, others: Iterable[Path]) -> bool:
+    """Return whether an existing file is one of some others, under any name."""
+    return file_identity(path) in map(file_identity, filter(os.path.exists, others))
 
 
 def check_apart(outputs: Sequence[Path]) -> None:

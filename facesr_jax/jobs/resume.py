@@ -29,6 +29,12 @@ class Resumption:
     force: bool
     done: list[Source] = field(default_factory=list)
 
+    def origin(self, path: Path) -> str:
+        """Return the origin of what this run makes of a file."""
+        with path.open("rb") as file:
+            digest = hashlib.file_digest(file, lambda: hashlib.sha256(self.recipe.encode()))
+        return digest.hexdigest()[:32]
+
     def pending(
         self, source: Source, files: Mapping[Path, str | None], *records: str | None
     ) -> str | None:
@@ -39,9 +45,7 @@ class Resumption:
             files: Its output files, each with the origin that it has now.
             records: The origins of its lines in a results file, which are always redone.
         """
-        with source.path.open("rb") as file:
-            digest = hashlib.file_digest(file, lambda: hashlib.sha256(self.recipe.encode()))
-        origin = digest.hexdigest()[:32]
+        origin = self.origin(source.path)
         if not self.resume:
             return origin
         stale = [path for path, theirs in files.items() if path.exists() and theirs != origin]

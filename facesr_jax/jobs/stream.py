@@ -5,9 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Self, TypeVar
 
+from facesr_jax.io.files import in_plain_words
 from facesr_jax.io.folders import Source
 
 T = TypeVar("T")
+
+FILE_ERRORS = (ValueError, OSError, MemoryError)
+"""What one file may raise without ending a job."""
 
 _WRITERS = 8  # Each file is synced, and a disk serves syncs that wait together in one go.
 
@@ -72,7 +76,8 @@ class Job:
 
     def fail(self, source: Source, error: Exception) -> None:
         """Record and report that a source could not be done."""
-        message = str(error) if str(source.path) in str(error) else f"{source.path}: {error}"
+        text = in_plain_words(error)
+        message = text if str(source.path) in text else f"{source.path}: {text}"
         self.failures.append({"file": str(source.path), "error": message})
         self._on_failure(self.failures[-1])
 
@@ -83,6 +88,6 @@ class Job:
     def _outcome(self, source: Source, future: Future[T]) -> T | None:
         try:
             return future.result()
-        except (ValueError, OSError) as error:
+        except FILE_ERRORS as error:
             self.fail(source, error)
             return None

@@ -1,7 +1,7 @@
 """Merge frames into one enlargement, in which their noise and their aliasing cancel."""
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,41 +9,36 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from facesr_jax.kernels import add_up, map_pieces, materialise
-from facesr_jax.ops.flow import local_mean, optical_flow, sampled
-from facesr_jax.ops.resizing import cubic
+from facesr_jax.ops.flow import optical_flow
+from facesr_jax.ops.registration import Frames, Registration, register
+from facesr_jax.ops.resizing import cubic, enlarge
 
-Frames = Float[Array, "frames h w channels"]
-
-# Noise and aliasing lie in the finest detail, and a mouth that has moved shows below it.
-_DIFFERENCE_BLUR, _NEIGHBOURHOOD, _TEXTURE_NEIGHBOURHOOD = 0.9, 1.0, 3.0
-# A difference of this many times the reference's finest detail, in power, halves the trust.
-_TOLERANCE, _STEEPNESS = 0.7, 3
-_LEAST_DIFFERENCE = 1 / 255
-# A frame that agrees in less than this share of the picture shows something else.
-_LEAST_AGREEMENT = 0.35
 # Enough for the cubic kernel, from any subpixel of a cell.
 _TAPS = 5
 _COARSE_SIDE = 96
 
 
-class Registration(NamedTuple):
-    """How frames relate to a reference.
-
-    Attributes:
-        flow: Where each of the reference's pixels lies in the frame.
-        trust: From 1 where the frame agrees with the reference, down to 0.
-        gain: What brings the frame to the reference's exposure.
-    """
-
-    flow: Float[Array, "frames 2 h w"]
-    trust: Float[Array, "frames h w"]
-    gain: Float[Array, "frames channels"]
-
-
 @partial(jax.jit, static_argnums=3)
-def merge(reference: Array, frames: Frames, counts: Array, scale: int) -> Array:
-    """Return the reference's enlargement, with what the frames add to it: a first estimate."""
-    return merged(reference, frames, register(reference, frames, counts), scale)
+def merge(reference: Array, frames: Frames, counts: Array, scale: int) -> tuple[Array, Array]:
+    """Return the reference's enlargement with what the frames add to it, and the `doubt`."""
+    found = register(reference, frames, counts)
+    return merged(reference, frames, found, scale), found.doubt
+
+
+@jax.jit
+def faithful(result: Float[Array, "H W channels"], reference: Array, doubt: Array) -> Array:
+    """Return a result whose luma reduces to the reference's wherever there is `doubt`.
+
+    A network takes small, changing writing for noise, and would smooth a 6 into a 5.
+    """
+    (height, width), scale = doubt.shape, len(result) // len(doubt)
+
+    def reduced(luma: Array) -> Array:
+        return luma.reshape(height, scale, width, scale).mean(axis=(1, 3))
+
+    lacking = reference.mean(axis=-1) - reduced(result.mean(axis=-1))
+    lacking += lacking - reduced(enlarge(lacking, scale))  # Enlarging alone would soften it.
+    return result + enlarge(doubt * lacking, scale)[..., None]
 
 
 def coarse_moves(reference: Any, frames: Any, side: int) -> Any:
@@ -66,36 +61,6 @@ def followed(moves: Array, corner: Array, size: tuple[int, ...], shape: tuple[in
 
 
 _flows = jax.jit(jax.vmap(optical_flow, (None, 0)))
-
-
-def register(
-    reference: Float[Array, "h w channels"], frames: Frames, counts: Array
-) -> Registration:
-    """Return each frame's motion, and where it shows the same as the reference.
-
-    `counts` scales each frame's trust. One of 0 only fills the compiled program's shape.
-    """
-    planes = jnp.moveaxis(reference, -1, 0)
-    finest = jnp.mean((planes - local_mean(planes, 0.6)) ** 2, axis=0)
-    expected = _TOLERANCE * local_mean(finest, _TEXTURE_NEIGHBOURHOOD) + _LEAST_DIFFERENCE**2
-
-    def one(frame: Array) -> Registration:
-        flow = optical_flow(reference.mean(axis=-1), frame.mean(axis=-1))
-        moved, inside = materialise(sampled)(frame, flow)
-        ours, theirs = local_mean(jnp.stack([planes, jnp.moveaxis(moved, -1, 0)]), _DIFFERENCE_BLUR)
-        weight = inside
-        for _ in range(2):
-            lights = [jnp.mean(weight * x, axis=(1, 2)) + 1e-3 for x in (ours, theirs)]
-            gain = (lights[0] / lights[1]).clip(0.4, 2.5)
-            power = jnp.mean((ours - gain[:, None, None] * theirs) ** 2, axis=0)
-            weight = inside / (1 + power / 0.03**2)
-        excess = jnp.minimum(local_mean(power, _NEIGHBOURHOOD) / expected, 100)
-        trust = inside / (1 + excess**_STEEPNESS)
-        agreement = trust.sum() / (inside.sum() + 1e-3)
-        return Registration(flow, trust * (4 * (agreement - _LEAST_AGREEMENT)).clip(0, 1), gain)
-
-    found = map_pieces(jax.vmap(one), frames, 16 * reference.size)
-    return found._replace(trust=found.trust * jnp.reshape(counts, (-1, 1, 1)))
 
 
 def merged(

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from facesr_jax.io.clips import Clip, Frame, clip_writer
+from facesr_jax.io.clips import Frame, clip_writer, open_clip
 from facesr_jax.io.files import PathLike
 from facesr_jax.io.picture import Picture
 from facesr_jax.model import Model
@@ -33,7 +33,7 @@ def restore_clip(
     The result is H.264 in MP4, or if `lossless` FFV1 in Matroska. `notify` hears of any track that
     is converted or left out.
     """
-    clip, done = Clip(source), 0
+    clip, done = open_clip(source), 0
     check_mergeable(model, clip.shape)
     check_enlargement(clip.shape, scale, strength)
     with clip_writer(target, clip, scale, lossless=lossless, notify=notify) as (frames, write):

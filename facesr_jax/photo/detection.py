@@ -1,10 +1,8 @@
 """Find faces with YuNet (Wu, Peng and Yu), through OpenCV."""
 
-import hashlib
 import itertools
 import math
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,12 +10,18 @@ import numpy as np
 from jaxtyping import Float
 from PIL import Image
 
+from facesr_jax.io.downloads import Download
 from facesr_jax.io.files import PathLike
 from facesr_jax.io.picture import Picture, as_levels
 from facesr_jax.photo.alignment import Eyes, face_middle, face_width
 
-_REPOSITORY, _WEIGHTS = "opencv/face_detection_yunet", "face_detection_yunet_2023mar.onnx"
-_SHA256 = "8f2383e4dd3cfbb4553ea8718107fc0423210dc964f9f4280604804ed2552fa4"
+YUNET = Download(
+    "the face detector",
+    "opencv/face_detection_yunet",
+    "3cc26e7f1014a5ee5d74a42acee58bafc9d0a310",
+    "face_detection_yunet_2023mar.onnx",
+    "8f2383e4dd3cfbb4553ea8718107fc0423210dc964f9f4280604804ed2552fa4",
+)
 _NEEDS_EXTRA = 'finding faces needs the photo extra; run pip install ".[photo]" in the checkout'
 CONFIDENCE = 0.75
 """The least score of a face, by default."""
@@ -65,7 +69,7 @@ def check_confidence(confidence: float) -> None:
 
 
 class Detector:
-    """A face detector. Without `weights`, it downloads them from Hugging Face, once."""
+    """A face detector. Without `weights`, it finds them in `FACESR_MODELS` or downloads them."""
 
     def __init__(self, weights: PathLike | None = None, *, confidence: float = CONFIDENCE) -> None:
         check_confidence(confidence)
@@ -82,7 +86,7 @@ class Detector:
             )
             self._network.detect(np.zeros((320, 320, 3), np.uint8))
         except cv2.error:
-            raise ValueError(f"{path} is not a YuNet model; pass {_WEIGHTS}") from None
+            raise ValueError(f"{path} is not a YuNet model; pass {YUNET.name}") from None
 
     def __call__(self, picture: Picture) -> Float[np.ndarray, "faces 2 2"]:
         """Return the eyes of each face that `find` finds."""
@@ -172,21 +176,9 @@ def _distinct(faces: list[Face]) -> list[Face]:
 
 def _download() -> Path:
     try:
-        from huggingface_hub import hf_hub_download
-    except ImportError:
-        raise ValueError(f"{_NEEDS_EXTRA}, or pass its weights as `detector=`") from None
-    by_hand = f"get {_WEIGHTS} from huggingface.co/{_REPOSITORY} and pass it as `detector=`"
-    try:
-        # The second try replaces a damaged copy in the hub's cache.
-        for download in (hf_hub_download, partial(hf_hub_download, force_download=True)):
-            path = Path(download(_REPOSITORY, _WEIGHTS))
-            if hashlib.sha256(path.read_bytes()).hexdigest() == _SHA256:
-                return path
-    except Exception as error:  # The hub's client and its transports share no error type.
-        raise ValueError(
-            f"could not download the face detector ({type(error).__name__}); {by_hand}"
-        ) from None
-    raise ValueError(f"the downloaded face detector does not have the SHA-256 {_SHA256}; {by_hand}")
+        return YUNET.path()
+    except ValueError as error:
+        raise ValueError(f"{error}, or pass it as `detector=`") from None
 
 
 def _overlap(first: np.ndarray, second: np.ndarray) -> float:

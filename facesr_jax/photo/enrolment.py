@@ -40,6 +40,7 @@ def enroll(
     eyes_file: PathLike | None = None,
     notify: Notify = silent,
     progress: Progress = silent,
+    on_failure: Notify | None = None,
 ) -> Model:
     """Return the roster with the people in some photographs, and recalibrated.
 
@@ -49,17 +50,18 @@ def enroll(
         model: A roster, or a model for any size that is to become one.
         folder: Where the photographs are, or one of them.
         labels: How files name people, as for `load_faces`. With `auto`, files that are in no
-            grouping are each named by their stem, if that holds no number.
+            grouping are each named by their stem, less a number after a dot, if it holds no other.
         detector: By default a new one, unless there is an `eyes_file`.
         eyes_file: As for `load_aligned_faces`.
         notify: Told of each file that is passed over.
         progress: Told of each file.
+        on_failure: Told of each file that cannot be read. Without it, such a file is an error.
     """
     label_sources([], labels)
     if not isinstance(model.recogniser, Roster):
         model = empty_roster(model=model)
     roster = cast(Roster, model.recogniser)
-    found = faces_below(folder, detector, eyes_file, notify, progress)
+    found = faces_below(folder, detector, eyes_file, notify, progress, on_failure)
     photographs = [
         _described(model, roster, x, picture.shown, faces) for x, picture, faces, _ in found
     ]
@@ -86,12 +88,12 @@ def _names(sources: Sequence[Source], labels: str, model: Model) -> Sequence[str
     if found := label_sources(sources, labels, known=model.identities):
         return found
     for source in sources:
-        if any(map(str.isdigit, source.stem.name)):
+        if any(map(str.isdigit, source.person)):
             raise ValueError(
                 f"{source.path} may be a person's name or a photograph's number; give each person "
                 "a sub-folder, or choose `labels=` (stem or prefix)"
             )
-    return label_sources(sources, "stem") or ()
+    return [source.person for source in sources]
 
 
 def _described(

@@ -62,6 +62,7 @@ def faces_below(
     eyes_file: PathLike | None,
     notify: Notify,
     progress: Progress = silent,
+    on_failure: Notify | None = None,
 ) -> Iterator[tuple[Source, Picture, list[Face], bool]]:
     """Yield each photograph with its faces, and whether the eyes file gave them."""
     sources, listed = find_sources([folder]), read_eyes(eyes_file) if eyes_file else {}
@@ -73,7 +74,14 @@ def faces_below(
     detector = detector or (None if eyes_file else Detector())
     for done, (source, name) in enumerate(zip(sources, names, strict=True), 1):
         progress("Finding faces", done, len(sources))
-        if (picture := source.read(notify)) is None:
+        try:
+            picture = source.read(notify)
+        except ValueError as error:
+            if on_failure is None:
+                raise
+            on_failure(str(error))
+            continue
+        if picture is None:
             continue
         if name in listed:
             eyes = check_eyes(listed[name], picture.shape, f"{eyes_file} ({name})")

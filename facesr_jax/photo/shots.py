@@ -56,15 +56,20 @@ class Shots:
         self.tiles = tiles_of(first.shape, MERGED_SIDE if others else TILE_SIDE, equal=bool(others))
         self._counts = np.ones(len(others), np.float32) if counts is None else counts
         self._moves = others and merging.coarse_moves(first, others, MERGED_SIDE)
-        self._last: tuple[Tile, np.ndarray] | None = None
+        self._last: tuple[Tile, np.ndarray, np.ndarray] | None = None
 
     def results(self) -> Iterator[tuple[Tile, np.ndarray]]:
         """Yield each tile with the result for its window, in any order."""
-        for tiles in [[tile] for tile in self.tiles] if self.others else [self.tiles]:
-            windows = [self.first[tile.window] for tile in tiles]
-            starts = list(map(self._merged_window, tiles)) if self.others else None
-            for number, made in run_crops(self._pipeline, windows, starts):
-                yield tiles[number], made.image
+        if not self.others:
+            windows = [self.first[tile.window] for tile in self.tiles]
+            for number, made in run_crops(self._pipeline, windows):
+                yield self.tiles[number], made.image
+            return
+        for tile in self.tiles:
+            window, (start, doubt) = self.first[tile.window], self._merged_window(tile)
+            ((_, made),) = run_crops(self._pipeline, [window], [start])
+            image = merging.faithful(np.atleast_3d(made.image), np.atleast_3d(window), doubt)
+            yield tile, np.asarray(image).reshape(made.image.shape)
 
     def merged(self, region: Region) -> np.ndarray:
         """Return the first estimate of any part of the picture."""
@@ -75,10 +80,10 @@ class Shots:
             both = tuple(slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in pairs)
             if all(part.start < part.stop for part in both):
                 there = Tile(tile.window, both).inner(self.scale)
-                made[Tile(region, both).inner(self.scale)] = self._merged_window(tile)[there]
+                made[Tile(region, both).inner(self.scale)] = self._merged_window(tile)[0][there]
         return made
 
-    def _merged_window(self, tile: Tile) -> np.ndarray:
+    def _merged_window(self, tile: Tile) -> tuple[np.ndarray, np.ndarray]:
         if not (self._last and self._last[0] == tile):
             ours, corner = self.first[tile.window], np.array([x.start for x in tile.window])
             size = height, width = ours.shape[:2]
@@ -86,6 +91,7 @@ class Shots:
             pairs = zip(self.others, corners, strict=True)
             windows = (x[top : top + height, left : left + width] for x, (top, left) in pairs)
             theirs = np.array(list(map(np.atleast_3d, windows)))
-            made = np.asarray(merging.merge(np.atleast_3d(ours), theirs, self._counts, self.scale))
-            self._last = tile, made.reshape(*made.shape[:2], *ours.shape[2:])
-        return self._last[1]
+            merged = merging.merge(np.atleast_3d(ours), theirs, self._counts, self.scale)
+            made, doubt = map(np.asarray, merged)
+            self._last = tile, made.reshape(*made.shape[:2], *ours.shape[2:]), doubt
+        return self._last[1:]

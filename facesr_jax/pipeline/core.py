@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float
 from facesr_jax.checks import size_text
 from facesr_jax.ops.colour import luma_of_planes
 from facesr_jax.ops.filters import gaussian_blur
+from facesr_jax.ops.holes import filling_error
 from facesr_jax.ops.operators import High, Low, Operator
 from facesr_jax.pipeline import tiles
 from facesr_jax.pipeline.prepared import Prepared
@@ -56,7 +57,8 @@ class Pipeline:
         shape: Height and width of an output, or None if inputs may be of any size.
         colour: Whether a stage has learned colour.
         uncertainty: The gain and the floor that turn the stages' own account of their error into
-            the error that was measured; None if it was not.
+            the error that was measured; None if it was not. If the operator leaves holes, a third
+            number weighs `hole_error`.
         prepared: What `prepare` worked out. It only saves time, and never changes a result.
     """
 
@@ -65,7 +67,7 @@ class Pipeline:
     arrays: tuple[Arrays, ...]
     shape: tuple[int, int] | None = fixed(None)
     colour: bool = fixed(False)
-    uncertainty: Float[Array, " 2"] | None = None
+    uncertainty: Float[Array, " 2"] | Float[Array, " 3"] | None = None
     prepared: Prepared | None = dataclasses.field(default=None, init=False)
 
     @property
@@ -145,9 +147,11 @@ class Pipeline:
 
         def whole(low: Low, start: High | None, inside: Array | None) -> Explanation:
             images, notes = self._estimates(low, start, colour, operator_override, hidden, inside)
-            spread = _spread(images, notes, scale)
-            if self.uncertainty is not None:
-                spread = self.uncertainty[0] * spread + self.uncertainty[1]
+            sizes = jnp.array([1, 0]) if self.uncertainty is None else self.uncertainty
+            spread = sizes[0] * _spread(images, notes, scale) + sizes[1]
+            if operator.observed is not None:
+                weight = 1 if operator_override or len(sizes) < 3 else sizes[2]
+                spread = jnp.hypot(spread, weight * hole_error(operator, low, colour))
             return Explanation(images, notes, spread, operator.residual(images[-1], low))
 
         if self.is_local and not operator_override and max(low.shape[-2:]) > tiles.TILE_SIDE:
@@ -186,6 +190,13 @@ class Pipeline:
             image, note = refine(stage, arrays, operator, low, made[-1], hidden, **extra)
             made, notes = (*made, image), (*notes, note)
         return made, notes
+
+
+def hole_error(operator: Operator, low: Low, colour: bool) -> High:
+    """Return the error to expect of the luma where an operator has seen nothing."""
+    assert operator.observed is not None
+    preview = operator.preview(luma_of_planes(low) if colour else low)
+    return filling_error(preview, operator.observed, operator.scale)
 
 
 def _spread(images: Sequence[High], notes: Sequence[Diagnostics], scale: int) -> High:

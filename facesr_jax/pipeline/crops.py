@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from facesr_jax.checks import as_inputs, check_pixels
+from facesr_jax.checks import as_inputs, check_floats, check_range
 from facesr_jax.kernels import across_devices
 from facesr_jax.ops.colour import as_grey, as_rgb
 from facesr_jax.ops.resizing import resample
@@ -37,12 +37,16 @@ def hallucinate_crops(model: Pipeline, crops: Sequence[ArrayLike]) -> list[np.nd
     With the built-in model this compiles at most three programs. Unlike `hallucinate` it runs on
     the host, so it has no gradient.
     """
-    images = [check_pixels(np.asarray(crop), "each crop") for crop in crops]
-    for image in images:
+
+    def checked(crop: ArrayLike) -> np.ndarray:
+        image = check_floats(np.asarray(crop), "each crop")
         if image.shape[2:] not in ((), (3,)):
             raise ValueError(f"each crop must be [h, w] or [h, w, 3], not {image.shape}")
-        if model.shape:
-            as_inputs(image, model.degradation, model.shape, image.ndim == 3)
+        if not model.shape:
+            return check_range(image, "each crop")
+        return np.asarray(as_inputs(image, model.degradation, model.shape, image.ndim == 3)[0])
+
+    images = list(map(checked, crops))
     results = dict(run_crops(model, images))
     return [results[number].image for number in range(len(images))]
 

@@ -11,6 +11,7 @@ from jaxtyping import Array, ArrayLike, Float
 from facesr_jax.kernels import add_up
 from facesr_jax.ops import merging
 from facesr_jax.ops.flow import sampled
+from facesr_jax.ops.registration import register
 from facesr_jax.ops.resizing import resize
 from facesr_jax.pipeline.calls import Call, called, sharpened
 from facesr_jax.pipeline.core import Pipeline
@@ -55,21 +56,24 @@ def _sharpened_frames(call: Call, low: Array, colour: bool) -> Array:
     times = np.arange(count)[:, None] + offsets
     each = frames, times.clip(0, count - 1), ((times >= 0) & (times < count)) * nearness
 
-    def merged(frame: Array, times: Array, counts: Array) -> Array:
+    def merged(frame: Array, times: Array, counts: Array) -> tuple[Array, Array]:
         moves = merging.coarse_moves(frame, frames[times], MERGED_SIDE)
 
-        def in_tile(corner: Array, size: tuple[int, ...]) -> Array:
+        def in_tile(corner: Array, size: tuple[int, ...]) -> tuple[Array, Array]:
             cut = partial(window, size=size, axes=range(2))
             corners = merging.followed(moves, corner, size, frame.shape)
             others = jax.vmap(lambda time, corner: cut(frames[time], corner))(times, corners)
-            made = merging.merge(cut(frame, corner), others, counts, scale)
-            return jnp.moveaxis(made, -1, 0)
+            made, doubt = merging.merge(cut(frame, corner), others, counts, scale)
+            return jnp.moveaxis(made, -1, 0), doubt
 
-        planes = map_tiles(in_tile, frame.shape, MERGED_SIDE)
-        return planes if colour else planes[0]
+        planes, doubt = map_tiles(in_tile, frame.shape, MERGED_SIDE)
+        return planes if colour else planes[0], doubt
 
     if call.pipeline.is_local:
-        return sharpened(call, low, colour, jax.lax.map(lambda x: merged(*x), each))
+        starts, doubts = jax.lax.map(lambda x: merged(*x), each)
+        made = sharpened(call, low, colour, starts)
+        results = made if colour else made[..., None], frames, doubts
+        return jax.lax.map(lambda x: merging.faithful(*x), results).reshape(made.shape)
 
     # Other models have never seen merged frames, so it is their results that are merged.
     alone = sharpened(call, low, colour)
@@ -79,7 +83,7 @@ def _sharpened_frames(call: Call, low: Array, colour: bool) -> Array:
     @jax.checkpoint
     def mean(one: Any) -> Array:
         image, (frame, times, counts) = one
-        flow, trust, gain = merging.register(frame, frames[times], counts)
+        flow, trust, gain, _ = register(frame, frames[times], counts)
         moved = jax.vmap(sampled)(images[times], scale * resize(flow, shape, "bilinear"))[0]
         weights = resize(trust, shape, "bilinear")[..., None]
         return (image + add_up(weights * moved * gain[:, None, None])) / (1 + add_up(weights))

@@ -75,6 +75,12 @@ class Gallery:
         faces = jnp.concatenate([self.faces, more.faces])
         return Gallery.of(faces, self.names + more.names, self.file_names + more.file_names)
 
+    def unrepeated(self, is_same: Bool[np.ndarray, "last faces"]) -> np.ndarray:
+        """Return those of the last faces that repeat no earlier photograph of their own person."""
+        owners, first = self.owners, len(self) - len(is_same)
+        is_repeat = np.tril(is_same & (owners[first:, None] == owners), first - 1)
+        return np.flatnonzero(~is_repeat.any(axis=1))
+
     def check_labelled(self) -> None:
         """Refuse a gallery that people cannot be added to or taken out of."""
         if not len(self):

@@ -99,7 +99,11 @@ class PatchGallery(Recogniser):
         images = as_faces(faces, pipeline.degradation.scale, pipeline.shape)
         added = luma(images) if images.ndim == 4 else images
         gallery = self.gallery.joined(Gallery.of(added, names, files))
-        return self._holding(pipeline, gallery, np.arange(len(self.gallery)))
+        new, old = (
+            gallery.unrepeated(np.asarray(gallery.holds(added))),
+            np.arange(len(self.gallery)),
+        )
+        return self._holding(pipeline, gallery.take(np.r_[old, len(old) + new]), old)
 
     def keeping(self, pipeline: Pipeline, rows: np.ndarray) -> tuple[tuple[Arrays, ...], Self]:
         """Drop the other faces from the gallery and from every exemplar stage."""

@@ -37,6 +37,8 @@ _PLENTY_OF_PEOPLE = 30
 # A photograph that lies this near another person, against the usual nearest, is taken for theirs.
 _SAME_PERSON = 0.5
 _ONE_PERSON_RATE = 0.1
+# The squared distance within which two vectors are of one photograph, perhaps saved again.
+_SAME_PHOTOGRAPH = 2e-3
 # The tiniest real probes are badly aligned, which enrolled photographs made small are not.
 _SHARE_OF_RATE = np.minimum(WIDTHS / 19, 1) ** 2
 
@@ -127,9 +129,14 @@ class Roster(Recogniser):
         return pipeline.arrays, self.with_profiles(profiles, names, files)
 
     def with_profiles(self, profiles: Any, names: Sequence[str], files: Sequence[str]) -> Self:
-        """Return the roster with more faces, given as `profiles_of` them."""
+        """Return the roster with more faces, given as `profiles_of` them. Repeats count once."""
         gallery = self.gallery.joined(Gallery.of(jnp.zeros((len(profiles), 0, 0)), names, files))
-        return self._holding(gallery, np.array([*np.asarray(self.profiles), *profiles]))
+        every, old = np.array([*np.asarray(self.profiles), *profiles]), len(self.gallery)
+        sharp = every[:, 0].astype(float)
+        squares = np.sum(sharp**2, axis=1)
+        is_same = squares[old:, None] + squares - 2 * sharp[old:] @ sharp.T < _SAME_PHOTOGRAPH
+        rows = np.r_[:old, old + gallery.unrepeated(is_same)]
+        return self._holding(gallery.take(rows), every[rows])
 
     def keeping(self, pipeline: Pipeline, rows: np.ndarray) -> tuple[tuple[Arrays, ...], Self]:
         """Drop the other faces' vectors."""

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from facesr_jax import kernels
+from facesr_jax.solvers.arguments import check_setting
 
 Rule = Literal["max-product", "sum-product"]
 
@@ -35,7 +36,8 @@ def belief_propagation(
 ) -> tuple[Float[Array, "R C k"], Float[Array, " iterations"]]:
     """Return normalised log beliefs, and each iteration's largest change in a message.
 
-    A potential may be zero. A state that this rules out has a log belief of -inf.
+    A potential may be zero. A state that this rules out has a log belief of -inf. If any is NaN or
+    infinite, so that the field has no distribution, every belief and every change is NaN.
 
     Args:
         evidence: log φ of each node's states.
@@ -43,10 +45,14 @@ def belief_propagation(
         down: The same between a node and the one below it.
         iterations: Synchronous updates of every message.
         rule: Max-marginals or marginals.
-        damping: Share of the old message that each update keeps.
+        damping: Share of the old message that each update keeps, from 0 to below 1.
     """
     if rule not in get_args(Rule):
         raise ValueError(f"rule must be max-product or sum-product, not {rule!r}")
+    check_setting("damping", damping, "from 0 to below 1", _is_share)
+    is_sound = jnp.all(_is_share(damping))
+    for potentials in (evidence, across, down):
+        is_sound &= jnp.all(potentials < jnp.inf)
     evidence, across, down = (jnp.maximum(x, _LOG_ZERO) for x in (evidence, across, down))
     # With columns on the last axis, every operation runs along vectors, and a row's states stay in
     # cache. Edges past the border get ψ = 1, which sends a flat message.
@@ -83,7 +89,12 @@ def belief_propagation(
     messages, changes = jax.lax.scan(update, _Ways(*[jnp.zeros_like(unary)] * 4), length=iterations)
     beliefs = sum(incoming(messages), unary).swapaxes(1, 2)
     ruled_out = (beliefs <= _IMPOSSIBLE) | (evidence <= _IMPOSSIBLE)
-    return jnp.where(ruled_out, -jnp.inf, jax.nn.log_softmax(beliefs)), changes
+    beliefs = jnp.where(ruled_out, -jnp.inf, jax.nn.log_softmax(beliefs))
+    return jnp.where(is_sound, beliefs, jnp.nan), jnp.where(is_sound, changes, jnp.nan)
+
+
+def _is_share(damping: Any) -> Any:
+    return (damping >= 0) & (damping < 1)
 
 
 def _largest_change(old: _Ways, new: _Ways) -> Array:

@@ -12,6 +12,8 @@ from facesr_jax.kernels import einsum, top_k
 _AXES = 14
 _SAMPLED_ROWS = 2048
 _MOST_PENALTY = 1e30
+# The squared length of a row that is not finite, or that is so long that products would overflow.
+_FAR = 1e31
 
 
 def nearest(
@@ -21,7 +23,10 @@ def nearest(
     *,
     penalty: Float[Array, " n"] | None = None,
 ) -> Int[Array, "q k"]:
-    """Return each query's `k` nearest rows of `bank`, by squared distance plus `penalty`."""
+    """Return each query's `k` nearest rows of `bank`, by squared distance plus `penalty`.
+
+    A row or a penalty that holds NaN counts as infinitely far. A query that does gets any rows.
+    """
     return Index.of(bank).nearest(queries, k, penalty)
 
 
@@ -47,8 +52,9 @@ class Index(NamedTuple):
         if rows.ndim != 2 or not rows.size:
             raise ValueError(f"the bank must have the shape [rows, width], not {rows.shape}")
         sample = rows[:: -(-len(rows) // _SAMPLED_ROWS)]
-        centre = sample.mean(axis=0)
-        axes = _principal_axes(sample - centre)
+        is_near = jnp.sum(sample**2, axis=1, keepdims=True) < _FAR
+        centre = jnp.where(is_near, sample, 0).sum(axis=0) / jnp.maximum(is_near.sum(), 1)
+        axes = _principal_axes(jnp.where(is_near, sample - centre, 0))
         squares, sketches = kernels.map_pieces(
             lambda some: _sketch(some - centre, axes), rows, 4 * rows.shape[1]
         )
@@ -65,9 +71,10 @@ class Index(NamedTuple):
         if queries.shape[1:] != (width,):
             raise ValueError(f"queries must have the shape [n, {width}], not {queries.shape}")
         extra = jnp.zeros_like(self.squares) + (0 if penalty is None else penalty)
-        extra = jax.lax.stop_gradient(extra.clip(-_MOST_PENALTY, _MOST_PENALTY))
-        bank = jax.lax.stop_gradient(self)
-        search = _Search(bank, (extra - extra.min()).astype(self.rows.dtype), k)
+        extra = jnp.nan_to_num(extra, nan=_MOST_PENALTY).clip(-_MOST_PENALTY, _MOST_PENALTY)
+        # Taking off an infinite one would round every distance away.
+        extra -= extra.min(where=extra > -_MOST_PENALTY, initial=_MOST_PENALTY)
+        search = _Search(*jax.lax.stop_gradient((self, extra.astype(self.rows.dtype))), k)
         sketches = [search.by_sketches] * kernels.is_worth_sketching(width, _AXES)
         ways = [*sketches, search.by_products] * kernels.is_worth_screening(count, search.listed)
         ways.append(search.by_differences)
@@ -99,11 +106,15 @@ class _Search(NamedTuple):
     def by_products(self, queries: Array) -> tuple[Array, Array]:
         centred = queries - self.bank.centre
         squares = einsum("qd,qd->q", centred, centred)
-        return self._by_shortlist(queries, squares, centred, self.bank.rows, self.bank.centre)
+        table, centre = self.bank.rows, self.bank.centre
+        found, unproven = self._by_shortlist(queries, squares, centred, table, centre)
+        # A NaN among the products hides the best of its block.
+        return found, unproven | (self.bank.squares >= _FAR).any()
 
     def by_differences(self, queries: Array) -> tuple[Array, Array]:
         def best(query: Array) -> Array:
-            return top_k(-jnp.sum((self.bank.rows - query) ** 2, axis=1) - self.penalty, self.k)
+            distances = jnp.sum((self.bank.rows - query) ** 2, axis=1)
+            return top_k(-_ordered(distances + self.penalty), self.k)
 
         found = kernels.map_pieces(jax.vmap(best), queries, self.bank.rows.size)
         return found.astype(jnp.int32), jnp.zeros(len(queries), bool)
@@ -116,7 +127,7 @@ class _Search(NamedTuple):
 
         def best(query: Array, rows: Array) -> tuple[Array, Array]:
             apart = jnp.take(self.bank.rows, rows, axis=0, mode="clip") - query
-            distances = einsum("nd,nd->n", apart, apart) + self.penalty[rows]
+            distances = _ordered(einsum("nd,nd->n", apart, apart) + self.penalty[rows])
             order = top_k(-distances, self.k)
             return distances[order[-1]], rows[order].astype(jnp.int32)
 
@@ -124,7 +135,14 @@ class _Search(NamedTuple):
         furthest, found = kernels.map_pieces(lambda x: jax.vmap(best)(*x), (queries, rows), floats)
         doubt = 4 * kernels.screening_error(squares) * (squares + furthest)
         nearest_unlisted = squares - 2 * scores[:, -1] - doubt
-        return found, furthest > jnp.maximum(nearest_unlisted, 0)
+        is_near = squares + furthest < _FAR / 8
+        return found, ~(is_near & (furthest <= jnp.maximum(nearest_unlisted, 0)))
+
+
+def _ordered(distances: Array) -> Array:
+    """Return distances with any NaN or infinity as the greatest number, which sorts last."""
+    most = jnp.finfo(distances.dtype).max
+    return jnp.where(distances < most, distances, most)
 
 
 def _sketch(rows: Array, axes: Array) -> tuple[Array, Array]:
@@ -132,7 +150,8 @@ def _sketch(rows: Array, axes: Array) -> tuple[Array, Array]:
     squares, leading = einsum("nd,nd->n", rows, rows), einsum("nd,da->na", rows, axes.T)
     rest = jnp.maximum(squares - einsum("na,na->n", leading, leading), 0)
     rest += 8 * jnp.finfo(squares.dtype).eps * squares
-    return squares, jnp.hstack([leading, jnp.sqrt(rest)[:, None]])
+    sketches, is_near = jnp.hstack([leading, jnp.sqrt(rest)[:, None]]), squares < _FAR
+    return jnp.where(is_near, squares, _FAR), jnp.where(is_near[:, None], sketches, 0)
 
 
 def _principal_axes(rows: Float[Array, "n d"]) -> Float[Array, "axes d"]:

@@ -9,6 +9,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from facesr_jax import kernels
 from facesr_jax.kernels import einsum
+from facesr_jax.solvers.arguments import check_setting
 from facesr_jax.solvers.implicit import on_active_set
 from facesr_jax.solvers.proximal import fista, soft_threshold
 from facesr_jax.solvers.unbounded import Signal, block_size
@@ -24,7 +25,7 @@ class SparseCodes(NamedTuple):
         atoms: Rows of the dictionary.
         values: Their coefficients.
         violation: How far the optimality conditions are from holding, over all atoms, as a share
-            of the sparsity weight.
+            of the sparsity weight. It is NaN where there is no solution to be near to.
     """
 
     atoms: Int[Array, "signals k"]
@@ -76,11 +77,14 @@ def lasso(
     steps = usual_steps if steps is None else steps
     if min(size, parts, steps) < 1:
         raise ValueError("the atoms, working_set, steps and parts must each number at least 1")
+    for name, weight in (("sparsity", sparsity), ("ridge", ridge)):
+        check_setting(name, weight, "a finite number, 0 or more", _is_weight)
     parts = min(parts, max(most_rounds, 1))
     dtype = jnp.result_type(dictionary, signals, float)
     dictionary, signals, sparsity, ridge = (
         jnp.asarray(x, dtype) for x in (dictionary, signals, sparsity, ridge)
     )
+    sparsity = jnp.where(_is_weight(sparsity) & _is_weight(ridge), sparsity, jnp.nan)
     if weights is not None:
         weights = jnp.broadcast_to(jnp.asarray(weights, dtype), signals.shape)
     whole_gram = kernels.whole_gram(dictionary, ridge) if weights is None else None
@@ -91,6 +95,10 @@ def lasso(
         return problem.with_gradient(codes) if has_budget else problem.finish(codes, tolerance)
 
     return kernels.map_signals(solve, (signals, weights), size, signals.shape[1])
+
+
+def _is_weight(weight: Any) -> Any:
+    return (weight >= 0) & (weight < jnp.inf)
 
 
 class _State(NamedTuple):

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from facesr_jax.checks import check_pixels, face_crop, size_text
+from facesr_jax.checks import check_floats, check_range, face_crop, size_text
 from facesr_jax.ops.colour import LUMA_WEIGHTS
 from facesr_jax.ops.operators import Operator
 from facesr_jax.progress import Progress, silent
@@ -83,11 +83,14 @@ class Stream:
 
     def read(self, rows: np.ndarray) -> Examples:
         """Return the examples in some rows."""
-        faces = self._gather(self._faces, rows, "faces", self._given)
+        faces = check_range(self._gather(self._faces, rows, "faces", self._given), "faces")
         faces = faces[..., self._crop[0], self._crop[1]]
         if self._low is None:
             return Examples(faces)
-        return Examples(faces, self._gather(self._low, rows, "low", self._input_shape))
+        lows = self._gather(self._low, rows, "low", self._input_shape)
+        if (observed := self._degradation.observed) is not None:
+            lows = np.where(observed, lows, 0)
+        return Examples(faces, check_range(lows, "low"))
 
     def pieces(self) -> Iterator[tuple[np.ndarray, Examples]]:
         """Yield all rows with their examples, a few at a time."""
@@ -141,4 +144,4 @@ def _item(images: Images, row: int, name: str) -> np.ndarray:
         raise ValueError(
             f"{name}[{row}] is a {type(item).__name__}; each item must be the image alone"
         )
-    return check_pixels(np.asarray(item), name)
+    return check_floats(np.asarray(item), name)

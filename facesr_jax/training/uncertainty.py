@@ -10,6 +10,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from facesr_jax.ops.colour import luma_of_planes
 from facesr_jax.pipeline import Pipeline
+from facesr_jax.pipeline.core import hole_error
 from facesr_jax.stages import Examples, ExemplarStage, Hidden, Training, in_precision
 from facesr_jax.stages.held_out import apply_in_batches, fitted_arrays
 from facesr_jax.training.stage_training import split
@@ -33,7 +34,7 @@ def measured_at_fit(key: PRNGKeyArray, model: Pipeline, training: Training) -> A
     if to_refit == learners:
         # No network has decided who is held out, so the faces can be of many people.
         firsts = np.unique(training.people, return_index=True)[1]
-        count = np.clip(len(firsts) // 4, 1, MOST_FACES)
+        count = np.clip(len(firsts) // (4 if learners else 1), 1, MOST_FACES)
         rows = firsts[np.linspace(0, len(firsts) - 1, count).astype(int)]
     hidden = training.people[rows, None] == training.people
     unexposed = _fitted_without(key, model, training, hidden.any(axis=0), to_refit)
@@ -41,18 +42,34 @@ def measured_at_fit(key: PRNGKeyArray, model: Pipeline, training: Training) -> A
 
 
 def measured(key: PRNGKeyArray, model: Pipeline, examples: Examples, hidden: Hidden) -> Array:
-    """Return the gain and the floor that suit a pipeline's errors on these examples."""
+    """Return the `uncertainty` that suits a pipeline's errors on these examples."""
     holds_faces = any(isinstance(stage, ExemplarStage) for stage in model.stages)
-    bare = dataclasses.replace(model.pipeline, uncertainty=None)
+    bare = dataclasses.replace(model.pipeline, uncertainty=jnp.array([1, 0, 0], float))
     found = _errors_and_spreads(key, bare, examples, hidden if holds_faces else None)
-    errors, spreads = (np.ravel(x).astype(float) for x in found)
+    every_error, every_spread, added = (np.ravel(x).astype(float) for x in found)
+    # The stages' own account is measured away from any holes.
+    in_holes = np.broadcast_to(_holes(model), found[0].shape).ravel()
+    errors, spreads = every_error[~in_holes], every_spread[~in_holes]
 
     def surprise(floor: float) -> float:
         return np.log(np.mean(errors / (spreads + floor)) + 1e-9) + np.log(spreads + floor).mean()
 
     floor = min((share * spreads.mean() + 1e-6 for share in _FLOORS), key=surprise)
     gain = np.quantile(errors / (spreads + floor), _SHARE) / _MULTIPLE
-    return jnp.array([gain, gain * floor], float)
+    if not in_holes.any():
+        return jnp.array([gain, gain * floor], float)
+    # The least weight under which each error in a hole would lie within the band.
+    lacking = (every_error / _MULTIPLE) ** 2 - (gain * (every_spread + floor)) ** 2
+    weight = np.quantile(np.sqrt(lacking.clip(0))[in_holes] / added[in_holes], _SHARE)
+    return jnp.array([gain, gain * floor, weight], float)
+
+
+def _holes(model: Pipeline) -> np.ndarray:
+    """Return which of a result's pixels no input shows."""
+    if (observed := model.degradation.observed) is None:
+        return np.array(False)
+    seen, scale = np.reshape(observed, (-1, *observed.shape[-2:])).any(0), model.degradation.scale
+    return ~seen.repeat(scale, 0).repeat(scale, 1) & seen.any()
 
 
 def _fitted_without(
@@ -78,8 +95,11 @@ def _fitted_without(
 @jax.jit
 def _errors_and_spreads(
     key: PRNGKeyArray, model: Pipeline, examples: Examples, hidden: Hidden
-) -> tuple[Array, Array]:
+) -> tuple[Array, Array, Array]:
     truth, low, _ = examples.completed(key, model.degradation)
     made = in_precision(model, truth.dtype).run(low, colour=model.colour, hidden=hidden)
     error = made.image.clip(0, 1) - truth
-    return jnp.abs(luma_of_planes(error) if model.colour else error), made.uncertainty
+    error = jnp.abs(luma_of_planes(error) if model.colour else error)
+    has_holes = model.degradation.observed is not None
+    added = hole_error(model.degradation, low, model.colour) if has_holes else 0 * error
+    return error, made.uncertainty, added

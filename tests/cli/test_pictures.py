@@ -101,7 +101,7 @@ def test_files_that_cannot_be_computed_do_not_stop_the_rest(facesr, tmp_path, mo
     assert [path.name for path in (tmp_path / "o").iterdir()] == ["b.png"]
 
 
-@pytest.mark.parametrize("name", ["a.jpg", "A.JPEG", "a.webp", "a.png"])
+@pytest.mark.parametrize("name", ["a.jpg", "A.JPEG", "a.webp", "a.png", "a.tif"])
 def test_one_picture_goes_to_a_file_of_the_format_that_its_name_says(name, facesr, tmp_path):
     exif = Image.Exif()
     exif[0x8769] = {0x9003: "1998:07:04 10:20:30"}
@@ -121,6 +121,7 @@ def test_one_picture_goes_to_a_file_of_the_format_that_its_name_says(name, faces
     ("options", "cause"),
     [
         (("--out", "a.jpg"), "2 inputs"),
+        (("--out", "a.bmp"), "only .png, .jpg, .webp and .tif"),
         (("--out", "o", "--strength", "nan"), "strength must"),
         (("--out", "o", "--confidence", 75), "confidence must"),
         (("--out", "o", "--detector", "in/a.png"), "not a YuNet"),

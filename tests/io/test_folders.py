@@ -24,6 +24,13 @@ def folder_of(root, *names):
         (["ann/x/1.png", "bo/2.png"], "auto", ("ann", "bo")),
         (["s1.happy", "s1.sad", "s2.happy", "s2.sad"], "auto", ("s1", "s1", "s2", "s2")),
         (["a.1.png", "a.2.png", "b.png"], "auto", None),
+        (["a.1.png", "a.2.png", "b.1.png", "b.2.png"], "auto", ("a", "a", "b", "b")),
+        (["a.x.png", "a.y.png", "b.x.png", "b.y.png"], "auto", None),
+        (
+            ["a.x.1.png", "a.x.2.png", "a.y.1.png", "a.y.2.png"],
+            "auto",
+            ("a.x", "a.x", "a.y", "a.y"),
+        ),
         (["1.png", "2.png"], "auto", None),
         (["a.1.png", "b.png"], "prefix", ("a", "b")),
         (["10.png", "9.png", "a.b.png"], "stem", ("9", "10", "a.b")),
@@ -40,6 +47,14 @@ def test_label_rules(names, rule, labels, tmp_path):
 def test_a_face_outside_the_sub_folders_is_named(tmp_path):
     with pytest.raises(ValueError, match=r"loose\.png is in no person's sub-folder"):
         load_faces(folder_of(tmp_path, "ann/1.png", "loose.png"))
+
+
+@pytest.mark.parametrize(
+    "folder", ["@eaDir", "#recycle", "#snapshot", "@Recycle", "$RECYCLE.BIN", "__MACOSX"]
+)
+def test_a_systems_own_folders_are_no_people_and_hold_no_ones_photographs(folder, tmp_path):
+    folder_of(tmp_path, "@ann/1.png", f"{folder}/2.png", f"@ann/{folder}/1.png/thumb.png")
+    assert load_faces(tmp_path).files == ["@ann/1.png"]
 
 
 def test_clutter_is_passed_over_and_listed(tmp_path):

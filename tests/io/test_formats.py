@@ -8,7 +8,7 @@ import numpy as np
 import pillow_heif
 import pytest
 import tifffile
-from PIL import Image, ImageCms, PngImagePlugin
+from PIL import Image, ImageCms
 from skimage.color import xyz2lab
 
 from facesr_jax.io import read_picture, write_picture
@@ -321,34 +321,6 @@ def test_the_print_size_in_exif(tags, dpi, tmp_path):
     assert written_back(tmp_path / "a.jpg").info.get("dpi") == dpi
 
 
-@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.tif", "a.webp"])
-def test_the_capture_date_is_the_only_tag_kept(name, tmp_path):
-    date, exif = {0x9003: "1998:07:04 10:20:30", 0x9011: "+02:00"}, Image.Exif()
-    exif.update({0x132: "2020:01:01 00:00:00", 0x10E: "Elm Street", 0x8769: date | {0xA431: "77"}})
-    exif[0x8825] = {1: "N", 2: (51.0, 30.0, 0.0)}
-    Image.fromarray(RGB).save(tmp_path / name, exif=exif.tobytes())
-    written = written_back(tmp_path / name)
-    assert list(written.info) == ["exif"]
-    assert list(written.getexif()) == [0x8769]
-    assert written.getexif().get_ifd(0x8769) == date
-
-
-@pytest.mark.parametrize(
-    ("key", "text"),
-    [
-        ("Creation Time", "Sat, 04 Jul 1998 10:20:30"),
-        ("XML:com.adobe.xmp", '<x photoshop:City="Leeds" xmp:CreateDate="1998-07-04T10:20:30"/>'),
-    ],
-)
-def test_a_capture_date_in_text(key, text, tmp_path):
-    notes = PngImagePlugin.PngInfo()
-    notes.add_itxt(key, text)
-    Image.fromarray(RGB).save(tmp_path / "a.png", pnginfo=notes)
-    details = written_back(tmp_path / "a.png").getexif().get_ifd(0x8769)
-    assert details == {0x9003: "1998:07:04 10:20:30"}
-    assert b"Leeds" not in (tmp_path / "out.png").read_bytes()
-
-
 SOUND = {
     "jxl": lambda path: path.write_bytes(imagecodecs.jpegxl_encode(RGB, effort=1)),
     "12.jpg": lambda path: path.write_bytes(
@@ -357,7 +329,6 @@ SOUND = {
     "eps": lambda path: Image.fromarray(RGB).save(path),
     "svg": lambda path: path.write_text('<svg xmlns="http://www.w3.org/2000/svg"/>'),
     "complex.tif": lambda path: tifffile.imwrite(path, GREY.astype(np.complex64)),
-    "mosaic.tif": lambda path: tifffile.imwrite(path, GREY, photometric="cfa"),
 }
 
 

@@ -125,13 +125,13 @@ def test_every_stage_fits_and_saves_with_a_nested_operator(tmp_path):
 def test_told_of_a_mask_a_model_ignores_the_holes_and_loses_little():
     (truth, low, labels), operator = probes(), fs.Masked(BICUBIC, MASK)
     fitted = model("mrf")
-    zeros, ones = (
+    zeros, others = (
         fs.evaluate(
             fitted, truth, low=np.where(MASK, low, fill), labels=labels, degradation=operator
         )
-        for fill in (0.0, 1.0)
+        for fill in (0.0, np.nan)
     )
-    assert zeros.summary() == ones.summary()
+    assert zeros.summary() == others.summary()
     assert zeros.psnr > psnr(explained("mrf").image, truth).mean() - 2.5
     assert zeros.summary()["recognition"]["rank1"] > 0.8
 

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import sys
 from importlib import metadata
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +15,7 @@ from skimage import data
 
 import facesr_jax as fs
 from facesr_jax.io import identity
+from facesr_jax.photo import enrolment
 from facesr_jax.recognition import roster
 from tests.support import (
     BICUBIC,
@@ -27,6 +29,7 @@ from tests.support import (
     model,
     needs_shared,
     probes,
+    write_grey,
 )
 
 DETECTOR = SHARED / "models/face_detection_yunet_2023mar.onnx"
@@ -203,16 +206,61 @@ def test_photographs_go_in_and_names_come_out(facesr, tmp_path, monkeypatch):
     assert (tmp_path / "lines").read_text().splitlines() == lines
 
 
+@pytest.fixture
+def enrol(facesr, tmp_path, monkeypatch):
+    """Return a function that saves faces under some names, and enrols them by their eyes."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(enrolment, "empty_roster", lambda model: fs.empty_roster(Blocks()))
+    monkeypatch.setattr("facesr_jax.cli.enroll.plugin_types", lambda _: [Blocks])
+
+    def run(folder, people, *options):
+        rows = [f"{name},28,50,62,50" for name in people]
+        Path("eyes").write_text("\n".join(["file,left_x,left_y,right_x,right_y", *rows]), "utf-8")
+        for name, person in people.items():
+            path = write_grey(Path(folder, name), fs.io.embedded_faces()[1].images[person or 0])
+            path.write_bytes(path.read_bytes()[: 99 if person is None else None])
+        return facesr("enroll", folder, "--eyes-file", "eyes", "--out", "m", *options)
+
+    return run
+
+
+def enrolled():
+    return fs.load("m", stages=[Blocks]).recogniser.gallery.names
+
+
+def test_people_who_share_a_first_name_are_two(enrol):
+    names = ["ann.bell", "ann.lee", "john.doe", "john.smith"]
+    enrol("first", {f"{name}.jpg": person for person, name in enumerate(names)})
+    assert enrolled() == names
+    enrol("more", {"john.jpg": 4}, "--model", "m")
+    enrol("last", {"john.king.jpg": 5, "john.smith.2.jpg": 6}, "--model", "m")
+    assert enrolled() == [*names, "john", "john.king", "john.smith"]
+
+
+def test_a_second_enrolment_is_told_how_to_add_and_a_photograph_counts_once(enrol):
+    enrol("first", {"ann/1.png": 0, "ann/copy.png": 0, "bo/1.png": 1})
+    status, _, err = enrol("more", more := {"ann/again.png": 0, "ann/2.png": 2})
+    assert (status, "pass --model m" in err, "force" in err) == (1, True, False)
+    assert enrolled() == ["ann", "bo"]
+    assert "Enrolled 1 faces" in enrol("more", more, "--model", "m")[2]
+    assert enrolled() == ["ann", "bo", "ann"]
+
+
+def test_one_damaged_photograph_keeps_no_one_else_out(enrol):
+    status, _, err = enrol("all", {"ann/1.png": 0, "bo/1.png": None, "cy/1.png": 1})
+    assert (status, "bo/1.png is a damaged image" in err, enrolled()) == (1, True, ["ann", "cy"])
+
+
 def test_numbered_photographs_are_not_taken_for_people(tmp_path):
     rows = ["file,left_x,left_y,right_x,right_y"]
-    for name in ("ann.1.png", "ann.2.png"):
-        Image.fromarray(CHIP).save(tmp_path / name)
+    for number, name in enumerate(("img1.png", "img2.png")):
+        Image.fromarray(np.roll(CHIP, 9 * number, 0)).save(tmp_path / name)
         rows.append(f"{name},54,55,97,58")
     (eyes := tmp_path / "eyes.csv").write_text("\n".join(rows))
     with pytest.raises(ValueError, match="or a photograph's number"):
         fs.photo.enroll(fs.empty_roster(Blocks()), tmp_path, eyes_file=eyes)
-    named = fs.photo.enroll(fs.empty_roster(Blocks()), tmp_path, eyes_file=eyes, labels="prefix")
-    assert named.recogniser.gallery.names == ["ann", "ann"]
+    named = fs.photo.enroll(fs.empty_roster(Blocks()), tmp_path, eyes_file=eyes, labels="stem")
+    assert named.recogniser.gallery.names == ["img1", "img2"]
 
 
 def test_a_square_crop_is_enrolled_as_it_is_probed():

@@ -70,3 +70,21 @@ def test_a_clamped_node_decides_a_grid_of_equal_neighbours(rule):
     edges = np.broadcast_to(equal, (6, 5, 2, 2)), np.broadcast_to(equal, (5, 6, 2, 2))
     beliefs = belief_propagation(evidence, *edges, iterations=200, rule=rule)[0]
     np.testing.assert_array_equal(np.exp(beliefs), np.broadcast_to([0, 1], (6, 6, 2)))
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+@pytest.mark.parametrize("which", range(3), ids=["evidence", "across", "down"])
+@pytest.mark.parametrize("rule", ["max-product", "sum-product"])
+def test_a_field_with_no_distribution_is_never_reported_as_settled(rule, which, bad):
+    field = [np.zeros(x, np.float32) for x in ((2, 3, 3), (2, 2, 3, 3), (1, 3, 3, 3))]
+    field[which].flat[4] = bad
+    beliefs, changes = belief_propagation(*field, iterations=60, rule=rule)
+    assert np.isnan(changes).all()
+    assert np.isnan(beliefs).all()
+
+
+def test_damping_that_lets_no_message_change_is_no_convergence():
+    field = [np.zeros(x, np.float32) for x in ((2, 3, 3), (2, 2, 3, 3), (1, 3, 3, 3))]
+    with pytest.raises(ValueError, match="damping must be from 0 to below 1"):
+        solvers.belief_propagation(*field, iterations=60, damping=1.0)
+    assert np.isnan(slope_and_beliefs(*field, 1.0, "max-product")[1][1]).all()

@@ -50,6 +50,20 @@ def test_rows_far_from_the_origin_are_told_apart(width, clusters, random, platfo
     )
 
 
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf, 1e30])
+@pytest.mark.parametrize("kind", ["narrow", "noise", "smooth"])
+def test_a_row_that_is_not_finite_spoils_no_other_answer(kind, bad, random, platform):
+    queries, bank = np.split(rows(kind, random, 10_161), [150])
+    distances, penalty = cdist(queries, bank), np.zeros(len(bank), np.float32)
+    bank[0], bank[777, 3], queries[0, 1], penalty[5], penalty[6] = bad, bad, bad, np.nan, -np.inf
+    distances[:, [0, 777, 5]], distances[:, 6] = np.inf, -1
+    found = np.asarray(nearest(queries, bank, 10, penalty=penalty))
+    np.testing.assert_allclose(
+        np.take_along_axis(distances, found, 1)[1:], np.sort(distances)[1:, :10], rtol=1e-5
+    )
+    assert set(found[0]) <= set(range(len(bank)))
+
+
 def test_bytes_are_rows_too_and_an_infinite_penalty_comes_last(random):
     bank = random.integers(0, 256, (2000, 5), np.uint8)
     penalty = np.where(np.arange(2000) < 1998, np.inf, 0)

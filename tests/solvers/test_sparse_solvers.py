@@ -44,6 +44,16 @@ def test_lasso_meets_its_optimality_conditions(atoms, weighted, parts, random, m
     assert violation.max() < 1e-2
 
 
+@pytest.mark.parametrize("weight", [-0.1, np.nan, np.inf])
+def test_a_weight_that_leaves_no_solution_is_refused_or_under_jit_is_not_solved(weight, random):
+    dictionary, signals = problem(random, 5)
+    with pytest.raises(ValueError, match="sparsity must be a finite number, 0 or more"):
+        lasso(dictionary, signals, weight)
+    with pytest.raises(ValueError, match="ridge must be"):
+        lasso(dictionary, signals, 0.1, ridge=weight)
+    assert np.isnan(solved(dictionary, signals, weight, weights=None, parts=1, **THOROUGH)[1]).all()
+
+
 def test_an_unfinished_answer_does_not_depend_on_the_batch(random, monkeypatch):
     monkeypatch.setattr(pieces, "CPU_CHUNK_FLOATS", 2**15)
     dictionary, signals = problem(random, 7001)

@@ -7,6 +7,8 @@ from facesr_jax.networks import restorer
 from facesr_jax.training.starts import starting_arrays
 from tests.support import BICUBIC, KEY, faces, probes, psnr
 
+FULL = (112, 92)
+
 
 @fs.pytree
 class Rote(fs.Stage):
@@ -29,6 +31,36 @@ def test_nine_tenths_of_strangers_errors_lie_within_the_laplace_bound(stage):
     found = fs.explain(fs.fit(KEY, [stage], images, labels=labels, degradation=BICUBIC), low)
     share = np.mean(np.abs(found.image.clip(0, 1) - truth) < 2.3 * found.uncertainty)
     assert 0.84 < share < 0.96
+
+
+def shares_within(found, truth, mask):
+    is_within = np.abs(np.clip(found.image, 0, 1) - truth) < 2.3 * np.asarray(found.uncertainty)
+    seen = np.kron(mask, np.ones((4, 4))) > 0
+    return is_within[:, ~seen].mean(), is_within[:, seen].mean()
+
+
+def test_nine_tenths_lie_within_the_bound_in_holes_too_whatever_the_holes_hold(random):
+    (images, labels), (truth, low, _) = faces(FULL, 14, 2), probes(FULL, 8, 14)
+    scattered, block = random.random((28, 23)) > 0.3, np.ones((28, 23), bool)
+    block[10:18, 8:15] = False
+    options = {"labels": labels, "degradation": BICUBIC}
+    fitted = fs.fit(KEY, [fs.Projection()], images, **options)
+
+    def told(mask, fill):
+        found = fs.explain(fitted, np.where(mask, low, fill), degradation=fs.Masked(BICUBIC, mask))
+        return shares_within(found, truth, mask)
+
+    assert told(scattered, np.nan) == pytest.approx((0.9, 0.9), abs=0.04)
+    # What one hole hides is known only to a model that was fitted for it.
+    anywhere = [
+        told(np.roll(block, move, (0, 1)), -999) for move in random.integers(-8, 9, (12, 2))
+    ]
+    np.testing.assert_allclose(np.mean(anywhere, axis=0), 0.9, atol=0.04)
+
+    options["degradation"] = masked = fs.Masked(BICUBIC, block)
+    pairs = np.where(block, np.asarray(BICUBIC(images)), np.nan)
+    found = fs.explain(fs.fit(KEY, [], images, low=pairs, **options), masked(truth))
+    assert shares_within(found, truth, block) == pytest.approx((0.9, 0.9), abs=0.04)
 
 
 @pytest.mark.parametrize("scale", [3, 8])

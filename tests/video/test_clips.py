@@ -1,6 +1,5 @@
 """What a clip keeps. Most tests take bicubic for the picture, since they are about the file."""
 
-import dataclasses
 import json
 import sys
 from fractions import Fraction
@@ -11,67 +10,21 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from facesr_jax.io.clips import Clip
+from facesr_jax.io.clips import open_clip
 from facesr_jax.photo import clips
+from tests.video.files import (
+    OUTPUTS,
+    PATCHES,
+    PICTURE,
+    TIMES,
+    corners,
+    frames_of,
+    muxed,
+    samples,
+    write,
+)
 
 pytestmark = pytest.mark.oldest
-
-TIMES = [0, 40, 70, 200, 233, 400, 440, 480]
-PATCHES = np.array([[(200, 40, 30), (30, 180, 60)], [(40, 60, 210), (235, 235, 235)]], np.uint8)
-PICTURE = PATCHES.repeat(8, axis=0).repeat(12, axis=1)
-OUTPUTS = {"o/a.mp4": (), "o/a.mkv": ("--lossless",)}
-
-
-@pytest.fixture(autouse=True)
-def in_an_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
-@pytest.fixture
-def quickly(monkeypatch):
-    def pasted(picture, shots, looks, scale, strength):
-        return dataclasses.replace(picture, pixels=picture.pixels.repeat(scale, 0).repeat(scale, 1))
-
-    monkeypatch.setattr(clips, "Shots", lambda *_: None)
-    monkeypatch.setattr(clips, "pasted", pasted)
-
-
-def write(path, *, codec="libx264", sounds=(), frames=None, prepare=None, options=None, **coding):
-    frames = frames or [av.VideoFrame.from_ndarray(PICTURE) for _ in TIMES]
-    with av.open(path, "w", options=options) as file:
-        size = {"width": frames[0].width, "height": frames[0].height}
-        video = file.add_stream(codec, 25, time_base=Fraction(1, 1000), **size)
-        video.codec_context.options = {"crf": "1", "bf": "0"} if codec == "libx264" else {}
-        for name, value in coding.items():
-            setattr(video.codec_context, name, value)
-        if prepare:
-            prepare(video)
-        tracks = [file.add_stream(x, 16000, layout="mono", bit_rate=32000) for x in sounds]
-        for track, language in zip(tracks, ("eng", "ita"), strict=False):
-            track.metadata["language"] = language
-        for frame, time in zip(frames, TIMES, strict=False):
-            frame.pts, frame.time_base = time, Fraction(1, 1000)
-            file.mux(video.encode(frame))
-        file.mux(video.encode())
-        for pitch, track in enumerate(tracks, 1):
-            wave = np.int16(9000 * np.sin(pitch * np.arange(8192) / 9))[None]
-            tone = av.AudioFrame.from_ndarray(wave, "s16", "mono")
-            tone.sample_rate, tone.pts = 16000, 0
-            file.mux([*track.encode(tone), *track.encode()])
-    return path
-
-
-def frames_of(path, **which):
-    with av.open(path) as file:
-        return list(file.decode(**which or {"video": 0}))
-
-
-def samples(path, track):
-    return np.hstack([frame.to_ndarray() for frame in frames_of(path, audio=track)])
-
-
-def corners(pixels):
-    return pixels[[2, -3]][:, [2, -3]].astype(float)
 
 
 def test_a_clip_is_restored_with_the_network(facesr, random):
@@ -120,13 +73,7 @@ def test_tags_that_are_not_utf8_stop_nothing(name, facesr, quickly):
 
 def test_subtitles_are_kept_or_said_to_be_lost(facesr, quickly):
     Path("words.srt").write_text("1\n00:00:00,100 --> 00:00:00,300\nHello\n")
-    parts = av.open(write("bare.mkv")), av.open("words.srt")
-    with parts[0], parts[1], av.open("a.mkv", "w") as file:
-        streams = [file.add_stream_from_template(part.streams[0]) for part in parts]
-        for part, stream in zip(parts, streams, strict=True):
-            for packet in filter(lambda x: x.size, part.demux()):
-                packet.stream = stream
-                file.mux(packet)
+    muxed("a.mkv", write("bare.mkv"), "words.srt")
     assert "MP4 cannot hold subrip subtitles" in facesr("restore", "a.mkv", "--out", "o")[2]
     assert facesr("restore", "a.mkv", "--out", "o", "--lossless")[2] == ""
     with av.open("o/a.mkv") as file:
@@ -188,9 +135,7 @@ def test_colours_keep_their_coding_and_their_values(
 
 def test_halved_chroma_is_read_as_the_network_learned_it(random):
     noise = av.VideoFrame.from_ndarray(random.integers(40, 215, (16, 24, 3), np.uint8))
-    clip = Clip(write("a.mp4", frames=[noise]))
-    with clip.opened() as (container, video):
-        (frame,) = clip.decoded(container, video, print)
+    (frame,) = open_clip(write("a.mp4", frames=[noise])).decoded()
     plain = frames_of("a.mp4")[0].to_ndarray(format="rgb24")
     np.testing.assert_allclose(255 * frame.pixels, plain, atol=3.5)
 
@@ -245,6 +190,7 @@ def test_a_truncated_clip_is_a_named_failure_and_leaves_nothing(name, facesr, qu
     Path(name).write_bytes(Path(name).read_bytes()[: Path(name).stat().st_size // 2])
     status, _, err = facesr("restore", name, "--out", "o")
     assert (status, f"{name} is cut short" in err, list(Path().glob("o/*"))) == (1, True, [])
+    assert "Invalid data" not in err
 
 
 def test_a_failure_midway_leaves_no_file(facesr, quickly, monkeypatch):
@@ -255,7 +201,8 @@ def test_a_failure_midway_leaves_no_file(facesr, quickly, monkeypatch):
             raise OSError(28, "No space left on device")
 
     monkeypatch.setattr(clips, "Shots", fail_at_the_fourth)
-    assert facesr("restore", write("a.mp4"), "--out", "o")[0] == 1
+    status, _, err = facesr("restore", write("a.mp4"), "--out", "o")
+    assert (status, "o/a.mp4: No space left on device; make room" in err) == (1, True)
     assert list(Path("o").iterdir()) == []
 
 

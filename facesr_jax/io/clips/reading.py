@@ -1,25 +1,25 @@
-"""A clip's frames as a player shows them: upright, progressive, and in RGB."""
+"""A clip's frames as a player shows them: upright, progressive, of one shape, and in RGB."""
 
-import os
+import itertools
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import closing, suppress
 from fractions import Fraction
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
-from PIL import GifImagePlugin
 
-from facesr_jax.io.clips.colours import Colours
+from facesr_jax.io.clips.colours import Colours, as_rgb
+from facesr_jax.io.clips.containers import damaged, mixed, opened
+from facesr_jax.io.clips.timeline import Timeline
+from facesr_jax.io.clips.tracks import Carry, carried_tracks, kept_tags
 from facesr_jax.io.files import PathLike
+from facesr_jax.ops.resizing import resample
+from facesr_jax.progress import Notify, silent
 
-# Playlists, and all else that names further files or addresses, are not among these.
-_CONTAINERS = "mov,matroska,avi,mpeg,mpegts,mpegvideo,flv,ogg,asf,gif,dv,mxf,h264,hevc,yuv4mpegpipe"
-_LEAST_MISSING_SECONDS = 0.1
-# A clock that starts later is a broadcast's, and kept it would be so long a silence.
-_LATEST_START_SECONDS = 10
+# Matroska keeps the alpha of these beside each frame, and only libvpx looks there.
+_ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
 
 
 class Frame(NamedTuple):
@@ -30,17 +30,8 @@ class Frame(NamedTuple):
     duration: int
 
 
-def is_animated(path: Path) -> bool:
-    """Return whether a file is a GIF of several frames."""
-    if not os.path.isfile(path):
-        return False
-    with suppress(Exception), GifImagePlugin.GifImageFile(path) as image:  # Pillow raises any type.
-        return image.is_animated
-    return False
-
-
 class Clip:
-    """A local video file that has been checked to be whole.
+    """A moving picture in a local file that has been checked to be whole.
 
     Attributes:
         path: Where it is.
@@ -50,110 +41,142 @@ class Clip:
         rate: The usual frames in a second.
         pixel_aspect: How wide an upright pixel is, for its height.
         colours: How its colours are coded.
+        tags: Its date, caption and credits, under FFmpeg's names.
     """
 
+    path: PathLike
+    frames: int
+    shape: tuple[int, int]
+    time_base: Fraction
+    rate: Fraction
+    pixel_aspect = Fraction(1)
+    colours: Colours
+    tags: dict[str, str]
+
+    def decoded(self, on_other: Carry = silent) -> Iterator[Frame]:
+        """Yield the frames, and hand on the packets of any other streams."""
+        raise NotImplementedError
+
+    def add_tracks(self, target: Any, notify: Notify) -> Carry:
+        """Give a new file any sound and subtitles, and return what writes their packets."""
+        return silent
+
+
+class _Stored(NamedTuple):
+    """One of PyAV's frames, with what that does not keep through a filter."""
+
+    frame: Any
+    time: int | None
+    duration: int
+    pixel_aspect: Fraction
+
+
+class Video(Clip):
+    """A clip that FFmpeg reads. Its first frame decides the shape of all."""
+
     def __init__(self, path: PathLike) -> None:
-        self.path = path
-        with self.opened() as (container, video):
-            self.frames = self._count(container, video)
-        with self.opened() as (container, video):
-            if (first := next(container.decode(video), None)) is None:
-                raise ValueError(f"{path} has no frames; replace or remove it")
-            self.time_base: Fraction = video.time_base
-            self.rate: Fraction = video.guessed_rate or video.average_rate or Fraction(25)
-            self.colours, self._stored = Colours.of(first), (first.width, first.height)
-            self._turn = _turn_of(first)
-            aspect = video.sample_aspect_ratio or Fraction(1)
-        self.pixel_aspect: Fraction = 1 / aspect if self._turn[0] else aspect
-        self.shape: tuple[int, int] = self._stored if self._turn[0] else self._stored[::-1]
+        self.path, self._timeline = path, Timeline.of(path)
+        self.frames = self._timeline.frames
+        with opened(path) as (container, video), closing(self._stored(container, video)) as stored:
+            if (first := next(stored, None)) is None:
+                raise damaged(path, "none of its frames can be decoded")
+            self.time_base, self.tags = _fraction(video.time_base), kept_tags(container, video)
+            self.rate = _fraction(video.guessed_rate or video.average_rate or 25)
+            if first.time is None and first.duration:  # FFmpeg guesses a bare stream's badly.
+                self.rate = 1 / (first.duration * self.time_base)
+            aspect = _fraction(video.sample_aspect_ratio or 1)
+        self.colours, self._turn = Colours.of(first.frame, path), _turn_of(first.frame)
+        self._size, self._coded_aspect = (first.frame.height, first.frame.width), first.pixel_aspect
+        self.pixel_aspect = 1 / aspect if self._turn[0] else aspect
+        self.shape = self._size[::-1] if self._turn[0] else self._size
 
-    @contextmanager
-    def opened(self) -> Iterator[tuple[Any, Any]]:
-        """Yield PyAV's container and its video stream. Its errors are made to name the file."""
-        try:
-            import av
-        except ImportError:
-            raise ValueError(
-                f'{self.path} needs the video extra; run pip install ".[video]" in the checkout'
-            ) from None
-        # FFmpeg gets an open file and no protocol, so it can reach nothing else.
-        options = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "none"}
-        # Before version 19, PyAV fails on tags that are not UTF-8 unless it is told not to.
-        lenient: Any = {"metadata_errors": "replace"} if av.__version__ < "19" else {}
-        with open(self.path, "rb") as file:
-            try:
-                container = av.open(file, "r", options=options, **lenient)
-            except (av.FFmpegError, OSError):
-                raise ValueError(
-                    f"{self.path} is cut short, or is no clip (playlists are not followed); "
-                    "replace or remove it"
-                ) from None
-            with container:
-                cover = av.stream.Disposition.attached_pic
-                videos = [x for x in container.streams.video if not x.disposition & cover]
-                if not (videos and videos[0].codec_context):
-                    raise ValueError(f"{self.path} holds no video that can be decoded; convert it")
-                try:
-                    yield container, videos[0]
-                except av.FFmpegError as error:
-                    if isinstance(error, OSError):
-                        raise
-                    raise self._damaged(error.strerror) from None
-
-    def decoded(
-        self, container: Any, video: Any, on_other: Callable[[Any], None]
-    ) -> Iterator[Frame]:
-        """Yield the frames of an `opened` clip, and hand on the packets of its other streams."""
-
-        def stored() -> Iterator[Any]:
-            frame, start = None, Fraction(container.start_time or 0, 10**6)
-            for packet in container.demux():
-                for name in ("pts", "dts") if start > _LATEST_START_SECONDS else ():
-                    if (time := getattr(packet, name)) is not None:
-                        setattr(packet, name, time - round(start / packet.time_base))
-                if packet.stream is not video:
-                    on_other(packet)
-                    continue
-                for frame in packet.decode():
-                    yield frame
-            if frame is not None and frame.is_corrupt:
-                raise self._damaged("its last frame is not whole")
-
+    def decoded(self, on_other: Carry = silent) -> Iterator[Frame]:
+        """Yield the frames, and hand on the packets of the other streams."""
         usual, last, end = max(round(1 / (self.rate * self.time_base)), 1), None, 0
         swaps, down, across = self._turn
-        for picture, time, duration in _progressive(stored(), video):
-            # Bare streams have no times, and joined ones may run backwards.
-            last = end if time is None or (last is not None and time <= last) else time
-            end = last + (duration or usual)
-            pixels = self.colours.as_rgb(picture, self._stored)
-            upright = (pixels.swapaxes(0, 1) if swaps else pixels)[::down, ::across]
-            yield Frame(upright, last, end - last)
+        with opened(self.path) as (container, video):
+            runs = itertools.groupby(self._stored(container, video, on_other), _layout)
+            for frame, time, duration, aspect in (x for _, run in runs for x in _progressive(run)):
+                # Bare streams have no times, and some files' are out of order.
+                last = end if time is None or (last is not None and time <= last) else time
+                end = last + (duration or usual)
+                pixels = _padded(as_rgb(frame, self.path), aspect / self._coded_aspect, self._size)
+                upright = (pixels.swapaxes(0, 1) if swaps else pixels)[::down, ::across]
+                yield Frame(upright, last, end - last)
 
-    def _count(self, container: Any, video: Any) -> int:
-        """Return the frames, from a quick pass that finds a cut before any work is done."""
-        count, end, is_cut = 0, 0.0, False
-        for packet in container.demux():
-            if packet.size:
-                count, is_cut = count + (packet.stream is video), packet.is_corrupt
-                if (time := packet.dts if packet.pts is None else packet.pts) is not None:
-                    end = max(end, float((time + (packet.duration or 0)) * packet.time_base))
-        frame = 1 / float(video.average_rate or video.guessed_rate or 25)
-        promised = (container.duration or 0) / 1e6 if end else 0
-        if container.format.name == "avi":  # FFmpeg shortens the duration of one that is cut.
-            promised = float(video.frames * video.time_base)
-        if is_cut or end < promised - max(1.5 * frame, _LEAST_MISSING_SECONDS):
-            raise self._damaged(f"it ends after {end:.2f} seconds")
-        if container.format.name == "gif":
-            try:
-                with GifImagePlugin.GifImageFile(self.path) as image:
-                    image.seek(image.n_frames - 1)
-                    image.load()
-            except (OSError, EOFError, IndexError):
-                raise self._damaged("its last frame is not whole") from None
-        return count
+    def add_tracks(self, target: Any, notify: Notify) -> Carry:
+        """Give a new file the sound and the subtitles, and return what writes their packets."""
+        with opened(self.path) as (container, video):
+            return carried_tracks(container, video, self._timeline, target, notify)
 
-    def _damaged(self, reason: str | None) -> ValueError:
-        return ValueError(f"{self.path} is cut short or damaged ({reason}); replace or remove it")
+    def _stored(self, container: Any, video: Any, on_other: Carry = silent) -> Any:
+        def own() -> Iterator[tuple[int, Any]]:
+            for recording, packet in self._timeline.packets(container):
+                if packet.stream is not video:
+                    on_other(packet)
+                elif packet.size:
+                    yield recording, packet
+
+        last = None
+        for recording, numbered in itertools.groupby(own(), lambda x: x[0]):
+            first, last = next(packets := (packet for _, packet in numbered)), None
+            for last in _decoded(self._decoder(video, first), itertools.chain([first], packets)):
+                last.frame.time_base = video.time_base
+                yield last
+            if last is None and recording:
+                raise mixed(self.path)
+        if last is not None and last.frame.is_corrupt:
+            raise damaged(self.path, "its last frame is not whole")
+
+    def _decoder(self, video: Any, first: Any) -> Any:
+        import av
+
+        if not first.has_sidedata("matroska_block_additional"):
+            return video.codec_context
+        if name := _ALPHA_DECODERS.get(video.codec_context.codec.canonical_name):
+            return av.CodecContext.create(name, "r")
+        raise ValueError(
+            f"{self.path} has transparency that cannot be decoded; convert it to VP9 or ProRes"
+        )
+
+
+def _decoded(decoder: Any, packets: Iterable[Any]) -> Iterator[_Stored]:
+    """Yield all of one recording's frames, and leave the decoder ready for another's."""
+    import av
+
+    decoder.copy_opaque, has_begun = True, False
+    for packet in itertools.chain(packets, [av.Packet()]):
+        # Frames come out later than their packets go in, and do not tell their own aspect.
+        aspect = packet.opaque = list[Fraction]()
+        try:
+            frames = decoder.decode(packet if packet.size else None)
+        except av.InvalidDataError:
+            if has_begun:
+                raise
+            frames = []  # A recording may begin between two key frames.
+        aspect.append(_fraction(decoder.sample_aspect_ratio or 1))
+        for frame in frames:
+            has_begun = True
+            yield _Stored(frame, frame.pts, frame.duration, (frame.opaque or aspect)[0])
+    decoder.flush_buffers()
+
+
+def _fraction(ratio: Any) -> Fraction:
+    return Fraction(ratio.numerator, ratio.denominator)
+
+
+def _layout(stored: _Stored) -> tuple[int, int, str]:
+    return stored.frame.width, stored.frame.height, stored.frame.format.name
+
+
+def _padded(pixels: np.ndarray, widening: Fraction, size: tuple[int, int]) -> np.ndarray:
+    """Return a frame as large as it fits into a height and width, between black bars."""
+    shown = np.array([len(pixels), float(pixels.shape[1] * widening)])
+    height, width = np.maximum(np.round(shown * min(size / shown)), 1).astype(int)
+    if pixels.shape[:2] == size == (height, width):
+        return pixels
+    bars = [(spare // 2, spare - spare // 2) for spare in (size[0] - height, size[1] - width, 0)]
+    return np.pad(resample(pixels, (height, width)).clip(0, 1), bars)
 
 
 def _turn_of(frame: Any) -> tuple[bool, int, int]:
@@ -166,27 +189,29 @@ def _turn_of(frame: Any) -> tuple[bool, int, int]:
     return swaps, down, across
 
 
-def _progressive(frames: Iterator[Any], video: Any) -> Iterator[tuple[Any, int | None, int]]:
-    """Yield each frame with its time and duration. An interlaced one becomes its first field's."""
+def _progressive(frames: Iterator[_Stored]) -> Iterator[_Stored]:
+    """Yield frames of one layout. An interlaced one becomes its first field's."""
     import av.filter
 
-    graph, times = None, deque[tuple[int | None, int]]()
+    graph, waiting = None, deque[_Stored]()
 
-    def finished() -> Iterator[tuple[Any, int | None, int]]:
+    def finished() -> Iterator[_Stored]:
         with suppress(av.BlockingIOError, av.EOFError):
             while graph:
-                yield graph.pull(), *times.popleft()
+                made = graph.pull()
+                yield waiting.popleft()._replace(frame=made)
 
-    for frame in frames:
-        if graph is None and frame.interlaced_frame:
-            graph = av.filter.Graph()
+    for stored in frames:
+        if graph is None and stored.frame.interlaced_frame:
+            graph, (width, height, layout) = av.filter.Graph(), _layout(stored)
+            source = graph.add_buffer(None, width, height, layout, time_base=stored.frame.time_base)
             weave = graph.add("bwdif", "mode=send_frame:deint=interlaced")
-            graph.link_nodes(graph.add_buffer(video), weave, graph.add("buffersink")).configure()
+            graph.link_nodes(source, weave, graph.add("buffersink")).configure()
         if graph is None:
-            yield frame, frame.pts, frame.duration
+            yield stored
             continue
-        times.append((frame.pts, frame.duration))
-        graph.push(frame)
+        waiting.append(stored)
+        graph.push(stored.frame)
         yield from finished()
     if graph:
         graph.push(None)

@@ -4,10 +4,10 @@ from typing import BinaryIO
 
 from PIL import ExifTags, Image
 
-from facesr_jax.io.formats.metadata import date_as_exif
+from facesr_jax.io.formats.metadata import as_exif, as_xmp
 from facesr_jax.io.picture import Picture, as_levels
 
-FORMATS = {".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP"}
+FORMATS = dict.fromkeys((".jpg", ".jpeg", ".jpe", ".jfif"), "JPEG") | {".webp": "WEBP"}
 _LONGEST_SIDES = {"JPEG": 65500, "WEBP": 16383}
 _QUALITY = 95
 
@@ -19,12 +19,10 @@ def check_size(shape: tuple[int, int], suffix: str) -> None:
 
 
 def encode(picture: Picture, file: BinaryIO, suffix: str) -> None:
-    """Write 8 bits with the profile, print size and capture date. JPEG is laid on white."""
+    """Write 8 bits with the profile, print size, dates and credits. JPEG is laid on white."""
     check_size(picture.shape, suffix)
     kind = FORMATS[suffix.lower()]
-    exif, options = Image.Exif(), {"icc_profile": picture.profile}
-    if picture.taken:
-        exif.load(date_as_exif(picture.taken))
+    exif, options = as_exif(picture), {"icc_profile": picture.profile, "xmp": as_xmp(picture)}
     if picture.dpi:
         tags = ExifTags.Base.XResolution, ExifTags.Base.YResolution, ExifTags.Base.ResolutionUnit
         exif.update(zip(tags, (*picture.dpi, 2), strict=True))

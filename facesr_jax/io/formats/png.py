@@ -11,8 +11,7 @@ import numpy as np
 from PIL import Image, PngImagePlugin
 
 from facesr_jax.io import profiles
-from facesr_jax.io.formats import code_points, common
-from facesr_jax.io.formats.metadata import date_as_exif
+from facesr_jax.io.formats import code_points, common, metadata
 from facesr_jax.io.formats.samples import Samples, split_alpha, to_unit_range
 from facesr_jax.io.picture import Picture, as_levels
 
@@ -28,7 +27,8 @@ def decode(image: Image.Image, file: BinaryIO) -> Samples:
     samples = common.decode(image)
     depth = _chunk(file, b"IHDR")[8]
     # Pillow drops the low byte of 16-bit colour, and misses the colour key of grey not in 8 bits.
-    if depth == 16 or (depth < 8 and image.mode != "P" and "transparency" in image.info):
+    is_missed = depth == 16 or (depth < 8 and image.mode != "P" and "transparency" in image.info)
+    if is_missed and not image.tell():  # The other decoder knows no later frames.
         file.seek(0)
         planes = to_unit_range(np.atleast_3d(imagecodecs.png_decode(file.read())), max(depth, 8))
         colour, alpha = split_alpha(planes) if planes.shape[-1] in (2, 4) else (planes, None)
@@ -53,25 +53,27 @@ def decode(image: Image.Image, file: BinaryIO) -> Samples:
 
 
 def encode(picture: Picture, file: BinaryIO, origin: str | None) -> None:
-    """Write a picture with its profile, print size and capture date."""
+    """Write a picture with its profile, print size, dates and credits."""
     levels, bare = as_levels(picture, picture.bits), io.BytesIO()
     if picture.bits == 16:
         bare.write(imagecodecs.png_encode(np.ascontiguousarray(levels)))
     else:
         Image.fromarray(levels).save(bare, "PNG")
 
-    chunks = {}
+    chunks = []
     if picture.profile:
-        chunks[b"iCCP"] = b"ICC Profile\0\0" + zlib.compress(picture.profile)
+        chunks.append((b"iCCP", b"ICC Profile\0\0" + zlib.compress(picture.profile)))
     if picture.dpi:
         per_metre = (min(max(round(n / _METRES_IN_AN_INCH), 1), 2**31 - 1) for n in picture.dpi)
-        chunks[b"pHYs"] = struct.pack(">IIB", *per_metre, 1)
-    if picture.taken:
-        chunks[b"eXIf"] = date_as_exif(picture.taken)
+        chunks.append((b"pHYs", struct.pack(">IIB", *per_metre, 1)))
+    if exif := metadata.as_exif(picture):
+        chunks.append((b"eXIf", exif.tobytes().removeprefix(b"Exif\0\0")))
+    texts = metadata.png_texts(picture) | {"XML:com.adobe.xmp": metadata.as_xmp(picture).decode()}
+    chunks += [(b"iTXt", f"{key}\0\0\0\0\0{text}".encode()) for key, text in texts.items() if text]
     if origin:
-        chunks[b"tEXt"] = _ORIGIN_KEY + origin.encode()
+        chunks.append((b"tEXt", _ORIGIN_KEY + origin.encode()))
     file.write(bare.getbuffer()[:_END_OF_HEADER])
-    for kind, body in chunks.items():
+    for kind, body in chunks:
         PngImagePlugin.putchunk(file, kind, body)
     file.write(bare.getbuffer()[_END_OF_HEADER:])
 

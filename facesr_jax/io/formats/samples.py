@@ -29,6 +29,10 @@ class TooLargeError(Exception):
     """A header gives more than `MOST_PIXELS`."""
 
 
+class RawError(Exception):
+    """A file holds a sensor's readings, and at most a preview of the picture."""
+
+
 def check_pixels(count: int) -> None:
     """Refuse an image of this many pixels, if they are too many."""
     if count > MOST_PIXELS:
@@ -93,6 +97,7 @@ def as_shown(samples: Samples) -> Picture:
         frames=samples.frames,
         dpi=samples.metadata.turned().dpi,
         taken=samples.metadata.taken,
+        provenance=samples.metadata.provenance,
     )
 
 

@@ -1,16 +1,25 @@
-"""Decode TIFF with tifffile, which gives samples of any depth and layout as they are stored."""
+"""Read and write TIFF with tifffile, which knows samples of any depth and layout."""
 
 import dataclasses
+import itertools
+from contextlib import suppress
 from typing import Any, BinaryIO
 
 import numpy as np
 import tifffile
-from PIL import Image, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
 from facesr_jax.io import profiles
 from facesr_jax.io.formats import common, metadata
-from facesr_jax.io.formats.samples import Samples, check_pixels, split_alpha, to_unit_range
+from facesr_jax.io.formats.samples import (
+    RawError,
+    Samples,
+    check_pixels,
+    split_alpha,
+    to_unit_range,
+)
+from facesr_jax.io.picture import Picture, as_levels
 
 _CHANNELS: dict[int, int] = {
     PHOTOMETRIC.MINISWHITE: 1,
@@ -23,31 +32,74 @@ _CHANNELS: dict[int, int] = {
 }
 # Modified Huffman, the two fax codings, and the JPEG of TIFF 6.0.
 _LIBTIFF_COMPRESSIONS = {2, 3, 4, 6}
-_TAGS = (
-    *("Orientation", "XResolution", "YResolution", "ResolutionUnit"),
-    *("DateTime", "DateTimeOriginal", "XMP"),
-)
+SUFFIXES = (".tif", ".tiff")
+_RAW_TAGS = ("DNGVersion", "CFAPattern", "CFARepeatPatternDim")
+_XMP, _MOST_PAGES_SEARCHED = 700, 8
 
 
 def decode(file: BinaryIO) -> Samples:
-    """Return the first page."""
+    """Return the first page that is no thumbnail."""
     with tifffile.TiffFile(file, name="image") as tiff:
-        page = tiff.pages.first
+        page = _main_page(tiff)
         check_pixels(page.imagedepth * page.imagelength * page.imagewidth)
         # Tiles may be larger than the image, and no picture has more planes than CMYK and alpha.
         check_pixels(max(page.tilelength * page.tilewidth, page.size // 5))
         ends = map(sum, zip(page.dataoffsets, page.databytecounts, strict=False))
         if max(ends, default=0) > tiff.filehandle.size:
             raise EOFError("it is cut short")
-        tags: dict[str, Any] = {n: page.tags.valueof(n) for n in _TAGS if n in page.tags}
-        details = page.tags.valueof("ExifTag")
-        found = metadata.from_tags(tags | (details if isinstance(details, dict) else {}))
+        found = metadata.from_tags(_tags(tiff.pages.first) | _tags(page))
         is_plain = page.photometric in _CHANNELS and page.compression not in _LIBTIFF_COMPRESSIONS
         if not (is_plain and page.compression in tifffile.TIFF.DECOMPRESSORS):
             return _through_libtiff(file, page, found)
         colour, alpha, bits = _planes(page)
         profile = page.iccprofile if isinstance(page.iccprofile, bytes) else None
         return Samples(colour, alpha, bits, profile, len(tiff.pages) * page.imagedepth, found)
+
+
+def encode(picture: Picture, file: BinaryIO) -> None:
+    """Write a picture with its profile, print size, dates and credits."""
+    tags: list[Any] = [
+        (ExifTags.Base[name], "s", 0, text, True)
+        for name, text in metadata.exif_tags(picture).items()
+    ]
+    if packet := metadata.as_xmp(picture):
+        tags.append((_XMP, "B", len(packet), packet, True))
+    description = next((tag[3] for tag in tags if tag[0] == ExifTags.Base.ImageDescription), None)
+    tifffile.imwrite(
+        file,
+        as_levels(picture, picture.bits),
+        photometric="rgb" if picture.pixels.ndim == 3 else "minisblack",
+        planarconfig="contig",
+        extrasamples=None if picture.alpha is None else ["unassalpha"],
+        compression="zlib",
+        predictor=True,
+        iccprofile=picture.profile,
+        resolution=picture.dpi,
+        description=description,
+        metadata=None,
+        software=False,
+        extratags=[tag for tag in tags if tag[0] != ExifTags.Base.ImageDescription],
+    )
+
+
+def _main_page(tiff: tifffile.TiffFile) -> tifffile.TiffPage:
+    """A raw file, and some others, begin with a thumbnail, and keep the picture further on."""
+    pages: list[Any] = [first := tiff.pages.first]
+    with suppress(Exception):  # A viewer shows the first page whatever follows it.
+        pages += itertools.islice(first.pages or (), _MOST_PAGES_SEARCHED)
+        pages += itertools.islice(tiff.pages, 1, _MOST_PAGES_SEARCHED)
+    for page in pages:
+        is_mosaic = page.photometric in (PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW)
+        if is_mosaic or any(name in page.tags for name in _RAW_TAGS):
+            raise RawError
+    return next((page for page in pages if not (page.is_reduced or page.is_mask)), first)
+
+
+def _tags(page: tifffile.TiffPage) -> dict[str, Any]:
+    names = ExifTags.TAGS | {_XMP: "XMP"}
+    tags = {name: page.tags.valueof(code) for code, name in names.items() if code in page.tags}
+    details = tags.get("ExifOffset")
+    return tags | (details if isinstance(details, dict) else {})
 
 
 def _planes(page: tifffile.TiffPage) -> tuple[np.ndarray, np.ndarray | None, int]:
@@ -96,5 +148,6 @@ def _through_libtiff(file: BinaryIO, page: tifffile.TiffPage, found: metadata.Me
             f"photometric {page.photometric:d} with compression {page.compression:d}"
         ) from None
     with image:
+        image.seek(page.index if isinstance(page.index, int) else 0)
         samples = common.decode(image)
     return dataclasses.replace(samples, metadata=found.turned())  # Pillow has turned the pixels.

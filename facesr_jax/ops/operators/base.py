@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax.scipy.sparse.linalg import cg
-from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
 from facesr_jax.ops.resizing import enlarge
 
@@ -51,6 +51,11 @@ class Operator:
     def may_alias(self) -> bool:
         """Whether some inputs are sampled more sharply than M says."""
         return False
+
+    @property
+    def observed(self) -> Bool[Array, "*frames h w"] | None:
+        """Which of an input's pixels were seen, or None if all were."""
+        return None
 
     def is_changed_by(self, setting: str) -> bool:
         """Return whether M itself depends on one of this operator's settings."""

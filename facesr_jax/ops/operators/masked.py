@@ -1,7 +1,7 @@
 """Inputs with pixels missing."""
 
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, Shaped
+from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, Shaped
 
 from facesr_jax.ops.filters import gaussian_blur
 from facesr_jax.ops.operators.base import High, Low, Operator
@@ -18,7 +18,7 @@ class Masked(Wrapper):
 
     Attributes:
         operator: How the whole input would come about.
-        mask: True where a pixel was seen. The other pixels of an input are ignored.
+        mask: True where a pixel was seen. The others are ignored, even if they are NaN.
     """
 
     operator: Operator
@@ -27,6 +27,12 @@ class Masked(Wrapper):
     def __call__(self, high: High) -> Low:
         """Return M high, with no noise or rounding."""
         return self._seen(self.operator(high))
+
+    @property
+    def observed(self) -> Bool[Array, "*frames h w"]:
+        """The mask, less any pixels that the inner operator misses."""
+        own, inner = jnp.asarray(self.mask) != 0, self.operator.observed
+        return own if inner is None else own & inner
 
     def preview(self, low: Low) -> Float[Array, "*batch h w"]:
         """Return the input with each hole filled from the pixels around it."""

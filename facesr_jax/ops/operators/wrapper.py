@@ -38,6 +38,11 @@ class Wrapper(Operator):
         """The inner operator's."""
         return self.operator.may_alias
 
+    @property
+    def observed(self) -> Any:
+        """The inner operator's."""
+        return self.operator.observed
+
     def is_changed_by(self, setting: str) -> bool:
         """Return whether M depends on a setting, of this operator or of the inner one."""
         return self.operator.is_changed_by(setting)
