@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from facesr_jax.kernels import compiled
 from facesr_jax.ops.linear import separable
 
 __all__ = ["psnr", "quantise", "rmse", "ssim"]
@@ -16,22 +17,26 @@ Images = Float[Array, "*batch H W"] | Float[Array, "*batch H W 3"]
 Scores = Float[Array, "*batch"]
 
 
+@compiled
 def quantise(images: Images) -> Images:
     """Return images as an 8-bit file would hold them."""
     return jnp.round(jnp.clip(images, 0, 1) * 255) / 255
 
 
+@compiled
 def rmse(images: Images, truth: Images) -> Scores:
     """Return the root-mean-square error, on the 0-255 scale."""
     images, truth = _planes(images, truth)
     return 255 * jnp.sqrt(jnp.mean((images - truth) ** 2, axis=(-3, -2, -1)) + 1e-20)
 
 
+@compiled
 def psnr(images: Images, truth: Images) -> Scores:
     """Return the peak signal-to-noise ratio in dB. Equal images score 200, not infinity."""
     return 20 * jnp.log10(255 / rmse(images, truth))
 
 
+@compiled
 def ssim(images: Images, truth: Images) -> Scores:
     """Return structural similarity under an 11x11 Gaussian window of sigma 1.5 (Wang et al.)."""
     images, truth = _planes(images, truth)

@@ -21,12 +21,12 @@ if os.environ.get("PYTEST_XDIST_WORKER_COUNT") == str(len(_cores)):
     os.sched_setaffinity(0, [_cores[int(os.environ["PYTEST_XDIST_WORKER"][2:]) % len(_cores)]])
 # The tests' arrays are tiny, so nearly all of their time is compilation.
 os.environ["XLA_FLAGS"] = (
-    "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
+    "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true "
+    "--xla_cpu_parallel_codegen_split_count=1 "
+    "--xla_backend_extra_options=xla_cpu_disable_tiled_emitter=1,xla_cpu_disable_loop_unrolling=1"
 )
 if version("jaxlib").startswith("0.10."):  # XLA aborts on a flag that it no longer has.
-    os.environ["XLA_FLAGS"] += (
-        " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
-    )
+    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 
 import numpy as np  # noqa: E402
 import pytest  # noqa: E402
@@ -38,11 +38,23 @@ settings.load_profile("quick")
 
 def pytest_collection_finish():
     # Tracing makes millions of objects, and few of them are garbage.
-    gc.set_threshold(200_000)
+    gc.freeze()
+    gc.set_threshold(1_000_000)
+
+
+def pytest_sessionfinish():
+    gc.freeze()  # Searching all that is left for garbage, again and again, takes seconds.
 
 
 def pytest_unconfigure():
     _cache.cleanup()
+
+
+@pytest.fixture(autouse=True)
+def small_canvases(request, monkeypatch):
+    """Most crops here are tiny, and the network would spend its time on the empty canvas."""
+    if "real_canvases" not in request.keywords:
+        monkeypatch.setattr("facesr_jax.pipeline.crops._SIDES", (24, 48, 80, 160, 256))
 
 
 @pytest.fixture

@@ -33,7 +33,7 @@ SMALL = {
     "bicubic": {},
     "backprojection": {},
     "huang": {"candidates": 4},
-    "yang": {**_NMF, "atoms": 300, "working_set": 8},
+    "yang": {**_NMF, "atoms": 300, "working_set": 8, "rounds": 10, "SparseCoding.steps": 60},
     "mrf": {"candidates": 4, "PatchMRF.radius": 1, "PatchVoting.radius": 1, "sizes": 1},
     "sparse": {**_NMF, "atoms": 48, "samples": 2000, "passes": 2, "working_set": 8},
     "local": {"neighbours": 24, "density": 1},

@@ -29,7 +29,7 @@ def stoppable() -> Iterator[None]:
     def unraisable(event: "sys.UnraisableHookArgs") -> None:
         # Python drops what is raised in a finaliser, or in JAX's callback for garbage collection.
         if isinstance(event.exc_value, _Terminated):
-            threading.Timer(_SECONDS_TO_RETRY, _thread.interrupt_main, [signal.SIGTERM]).start()
+            threading.Timer(_SECONDS_TO_RETRY, _stop_again).start()
         else:
             earlier_hook(event)
 
@@ -46,6 +46,13 @@ def stoppable() -> Iterator[None]:
     finally:
         signal.signal(signal.SIGTERM, earlier)
         sys.unraisablehook = earlier_hook
+
+
+def _stop_again() -> None:
+    if sys.platform == "win32":  # There a signal would end the process with no cleaning up.
+        _thread.interrupt_main(signal.SIGTERM)
+    else:
+        os.kill(os.getpid(), signal.SIGTERM)  # Unlike the other, this wakes a call that waits.
 
 
 def stop_promptly(host: int) -> None:

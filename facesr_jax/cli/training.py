@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import jax
-from typer import Context, Option
+from typer import Option
 
 from facesr_jax import training
 from facesr_jax.cli import options as o
@@ -34,16 +34,12 @@ Log = Annotated[
 Resume = Annotated[bool, Option("--resume", help="Carry on from the checkpoint of a stopped run.")]
 
 _FILES = ("faces", "low", "model_file", "start", "eyes_file", "detector")
-_ABOUT_THE_RUN = {
-    *("out", "log", "resume", "force", "config"),
-    *("distributed", "coordinator", "processes", "process_id"),
-}
+_ABOUT_THE_RUN = ("hosts", "out", "log", "resume", "force", "config")
 
 
 @on_hosts
 def fit(
     hosts: Hosts,
-    context: Context,
     faces: o.FacesFolder,
     out: o.OutModel,
     config: Annotated[
@@ -76,6 +72,7 @@ def fit(
     force: o.Force = False,
 ) -> None:
     """Fit a model to a folder of sharp faces."""
+    command = dict(locals())
     given = {f"0.{name}": x for name, x in o.degradation_changes(scale, kind, noise).items()}
     types, shape = plugin_types(plugins), o.parse_size(size)
     chosen = load_config(config, stages=types).replace(
@@ -88,7 +85,7 @@ def fit(
         )
     inputs = [Path(config), eyes_file, detector, start, *map(Path, plugins or [])]
     with sole_writer(out, say) if hosts.index == 0 else nullcontext():
-        origin = _origin(context, chosen.as_table())
+        origin = _origin(command, chosen.as_table())
         if resume and _has_finished(out, origin):
             return
         protect([out], list(filter(None, inputs)), replace=force)
@@ -113,7 +110,6 @@ def fit(
 
 
 def tune(
-    context: Context,
     faces: o.FacesFolder,
     model_file: o.ModelFile,
     out: o.OutModel,
@@ -139,13 +135,14 @@ def tune(
     force: o.Force = False,
 ) -> None:
     """Train a model's settings and arrays end to end."""
+    command = dict(locals())
     if low and size:
         raise ValueError("--low pairs faces as they are; leave out --size")
     types = plugin_types(plugins)
     loss = training.identity_loss(identity) if identity else log_squared_error
     names = [name.strip() for text in train for name in text.split(",")] if train else None
     with sole_writer(out, say):
-        origin = _origin(context)
+        origin = _origin(command)
         if resume and _has_finished(out, origin):
             return
         model, begun = load_model(model_file, types), load_model(start, types) if start else None
@@ -170,9 +167,9 @@ def tune(
             write_model(tuned, out, origin)
 
 
-def _origin(context: Context, settings: Any = None) -> str:
+def _origin(command: dict[str, Any], settings: Any = None) -> str:
     """Return a digest of a command's options, and of the names and sizes of its faces."""
-    given = {name: x for name, x in context.params.items() if name not in _ABOUT_THE_RUN}
+    given = {name: x for name, x in command.items() if name not in _ABOUT_THE_RUN}
     given |= {name: real_path(x) for name, x in given.items() if name in _FILES and x}
     folders = list(filter(None, (given["faces"], given["low"])))
     files = [

@@ -3,6 +3,7 @@
 Each function has a plain meaning, which its docstring gives. How it gets there is tuning.
 """
 
+from facesr_jax.kernels.compiling import compiled
 from facesr_jax.kernels.convolution import convolve
 from facesr_jax.kernels.devices import (
     across_devices,

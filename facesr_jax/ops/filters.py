@@ -1,5 +1,6 @@
 """Smoothing, derivatives and band splitting."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -7,9 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+from facesr_jax.kernels import compiled
 from facesr_jax.ops.linear import separable
 
 
+@compiled
 def gaussian_blur(images: Float[Array, "*batch H W"], sigma: ArrayLike) -> Array:
     """Return Gaussian-weighted means of the pixels inside each image."""
     return separable(images, *_gaussian_matrices(images, sigma))
@@ -36,18 +39,21 @@ def _shifted(images: Array, reach: int, down: int, across: int) -> Array:
     return padded[..., top : top + height, left : left + width]
 
 
+@compiled
 def laplacian(images: Float[Array, "*batch H W"]) -> Array:
     """Return the five-point Laplacian, with edge pixels repeated."""
     around = [_shifted(images, 1, *step) for step in ((0, 1), (0, -1), (1, 0), (-1, 0))]
     return sum(around, -4 * images)
 
 
+@compiled
 def roughness(bands: Float[Array, "*batch H W"]) -> Float[Array, "*batch"]:
     """Return the logarithm of the share of each band's power that lies in its finest detail."""
     fine, whole = (jnp.mean(x**2, axis=(-2, -1)) for x in (laplacian(bands), bands))
     return jnp.log((fine + 1e-8) / (whole + 1e-4))
 
 
+@compiled
 def derivatives(images: Float[Array, "*batch H W"]) -> Float[Array, "*batch 4 H W"]:
     """Return the filters [-1, 0, 1] and [1, 0, -2, 0, 1], across and down."""
     first, second = [], []
@@ -58,6 +64,7 @@ def derivatives(images: Float[Array, "*batch H W"]) -> Float[Array, "*batch 4 H 
     return jnp.stack(first + second, axis=-3)
 
 
+@compiled
 def normalised_band(
     images: Float[Array, "*batch H W"], *, cutoff: ArrayLike, floor: ArrayLike
 ) -> tuple[Array, Array]:
@@ -71,6 +78,7 @@ def normalised_band(
     return band / contrast, contrast
 
 
+@partial(jax.jit, static_argnames="spatial")
 def bilateral(
     images: Float[Array, "*batch H W"], *, spatial: float = 1.5, tonal: float = 0.08
 ) -> Array:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from facesr_jax.kernels import add_up, materialise
+from facesr_jax.kernels import add_up, compiled, materialise
 from facesr_jax.ops.linear import separable
 from facesr_jax.ops.resizing import centre_offsets, resize
 
@@ -54,6 +54,7 @@ def sampled(image: Float[Array, "h w *channels"], flow: Flow) -> tuple[Array, Fl
     return add_up(made), inside
 
 
+@compiled
 def local_mean(images: Float[Array, "*batch h w"], sigma: float) -> Array:
     """Return Gaussian means, at a cost that suits a whole video frame."""
     shape = images.shape[-2], images.shape[-1]

@@ -3,9 +3,10 @@
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from facesr_jax.kernels import einsum
+from facesr_jax.kernels import compiled, einsum
 
 
+@compiled
 def separable(
     images: Float[Array, "*batch H W"],
     down: Float[ArrayLike, "h H"],

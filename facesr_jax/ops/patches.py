@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from facesr_jax.kernels import add_up
+from facesr_jax.kernels import add_up, compiled
 
 Pixels = TypeVar("Pixels", Array, np.ndarray)
 
@@ -62,6 +62,7 @@ class Grid(NamedTuple):
         return jnp.pad(images, [(0, 0)] * (images.ndim - 2) + widths, mode="edge")
 
 
+@compiled
 def extract(images: Float[Array, "*batch H W"], grid: Grid) -> Float[Array, "*batch R C n n"]:
     """Return the patches of `grid`, by row and column."""
     rows, columns = (
@@ -70,6 +71,7 @@ def extract(images: Float[Array, "*batch H W"], grid: Grid) -> Float[Array, "*ba
     return grid.pad(images)[..., rows, :][..., columns].swapaxes(-3, -2)
 
 
+@compiled
 def assemble(
     patches: Float[Array, "*batch R C p p"], grid: Grid, shape: tuple[int, ...]
 ) -> Float[Array, "*batch H W"]:

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 from PIL import Image
 
+from facesr_jax.kernels import compiled
 from facesr_jax.ops.linear import separable
 
 Method = Literal["nearest", "area", "bilinear", "bicubic", "lanczos"]
@@ -63,6 +64,7 @@ def gaussian_matrix(source: int, target: int, sigma: ArrayLike) -> Float[Array, 
     return jax.nn.softmax(-0.5 * (jnp.asarray(centre_offsets(source, target)) / sigma) ** 2, axis=1)
 
 
+@compiled
 def resize(
     images: Float[Array, "*batch h w"], shape: tuple[int, int], method: Method = "bicubic"
 ) -> Float[Array, "*batch H W"]:

@@ -4,12 +4,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from facesr_jax.kernels import compiled
 from facesr_jax.ops.linear import separable
 from facesr_jax.ops.resizing import cubic
 
 Points = Float[Array, "2 2"]
 
 
+@compiled
 def warp(
     image: Float[Array, "h w"], source: Points, target: Points, shape: tuple[int, int]
 ) -> Array:
@@ -26,6 +28,7 @@ def warp(
     return jnp.sum(image[rows[:, None], columns] * down[:, None] * across, axis=(0, 1))
 
 
+@compiled
 def move(
     images: Float[Array, "*batch H W"], motion: Float[Array, " 2"] | Float[Array, "H W 2"]
 ) -> Float[Array, "*batch H W"]:

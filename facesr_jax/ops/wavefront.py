@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from facesr_jax.kernels import compiled
 from facesr_jax.ops.patches import Grid
 
 
@@ -17,6 +18,7 @@ def leading_overlap(grid: Grid) -> np.ndarray:
     return np.flatnonzero(edge[:, None] | edge)
 
 
+@compiled
 def raster_scan(
     solve: Callable[[Any, Array, Array], tuple[Array, Any]], inputs: Any, grid: Grid
 ) -> tuple[Float[Array, "batch R C pixels"], Any]:

@@ -93,9 +93,7 @@ def aligned_face(
     # Resizing first antialiases, and gives the warp the same array size for every face.
     side = 2 * max(shape) + 8
     near, moved = _surroundings(image, eyes, side, eye_distance(target))
-    planes = [
-        _warp(plane, moved, target, shape) for plane in np.atleast_3d(near).transpose(2, 0, 1)
-    ]
+    planes = [warp(plane, moved, target, shape) for plane in np.atleast_3d(near).transpose(2, 0, 1)]
     return np.dstack(planes).reshape(*shape, *image.shape[2:])
 
 
@@ -126,9 +124,6 @@ def input_frame(model: Model) -> tuple[tuple[int, int], Eyes]:
     if frames:
         raise ValueError("this model takes several frames, and a photograph is one; use another")
     return (height, width), locate_eyes(np.asarray(model.mean_face)) / model.degradation.scale
-
-
-_warp = jax.jit(warp, static_argnums=3)
 
 
 def _surroundings(

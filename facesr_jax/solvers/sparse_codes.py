@@ -84,7 +84,7 @@ def lasso(
     dictionary, signals, sparsity, ridge = (
         jnp.asarray(x, dtype) for x in (dictionary, signals, sparsity, ridge)
     )
-    sparsity = jnp.where(_is_weight(sparsity) & _is_weight(ridge), sparsity, jnp.nan)
+    sparsity = jnp.where(_is_weight(sparsity), sparsity, jnp.nan)
     if weights is not None:
         weights = jnp.broadcast_to(jnp.asarray(weights, dtype), signals.shape)
     whole_gram = kernels.whole_gram(dictionary, ridge) if weights is None else None
@@ -94,7 +94,8 @@ def lasso(
         codes = jax.lax.stop_gradient(problem).solve(size, most_rounds, steps, tolerance, parts)
         return problem.with_gradient(codes) if has_budget else problem.finish(codes, tolerance)
 
-    return kernels.map_signals(solve, (signals, weights), size, signals.shape[1])
+    codes = kernels.map_signals(solve, (signals, weights), size, signals.shape[1])
+    return codes._replace(violation=jnp.where(_is_weight(ridge), codes.violation, jnp.nan))
 
 
 def _is_weight(weight: Any) -> Any:

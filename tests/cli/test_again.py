@@ -38,7 +38,7 @@ def test_results_hold_no_line_of_another_run(change, facesr):
     if change == "file":
         Path("b.png").unlink()
     else:
-        fs.save(fs.remove(fs.load("m"), "s1"), "m")
+        fs.save(fs.load("m").replace(noise=1.0), "m")
     assert facesr(*RECOGNIZE, "a.png")[0] == 0
     assert files_in("who") == ["a.png"]
 
@@ -125,5 +125,6 @@ def test_stopping_needs_no_signal_to_be_sent_as_windows_sends_none(monkeypatch):
 
     monkeypatch.delattr(signal, "pthread_kill")
     monkeypatch.delattr(os, "kill")
+    monkeypatch.setattr(sys, "platform", "win32")
     with pytest.raises(SystemExit, match="143"):
         work()

@@ -37,11 +37,11 @@ def overlap(monkeypatch, first, second):
     """Run `second` as far as it gets while `first` is about to save. Return both outcomes."""
     about_to_save, second_stopped, told = threading.Event(), threading.Event(), []
 
-    def save(*arguments):
+    def save(*arguments, **options):
         if not about_to_save.is_set():
             about_to_save.set()
             second_stopped.wait()
-        fs.save(*arguments)
+        fs.save(*arguments, **options)
 
     def say(message):
         told.append(message)
@@ -134,7 +134,7 @@ def test_another_hard_link_is_another_file(voter, facesr):
         ("hallucinate low --model m --out o --failures o", "both a file and a folder"),
         ("hallucinate low --model m --out o --failures to-o/a.png", "would be one file"),
         ("hallucinate low --model m --out o.JPG", "o.JPG is a picture's name"),
-        ("restore low --out o.tif", "o.tif is a picture's name"),
+        ("restore low --out o.bmp", "o.bmp is a picture's name"),
         ("degrade sharp --out o.png", "o.png is a picture's name"),
         ("evaluate sharp --model m --report o.png", "o.png is a picture's name"),
         ("recognize low --model voter --report o.png", "o.png is a picture's name"),

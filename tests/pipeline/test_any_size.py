@@ -14,6 +14,8 @@ import facesr_jax as fs
 from facesr_jax.pipeline import crops, tiles
 from tests.support import explained, model, probes
 
+pytestmark = pytest.mark.real_canvases
+
 PHOTO = data.astronaut()[::2, ::2] / np.float32(255)
 
 

@@ -180,7 +180,7 @@ def test_photographs_go_in_and_names_come_out(facesr, tmp_path, monkeypatch):
         Image.fromarray(np.rot90(row, turns)).save(name)
 
     save("people/ann/sideways.png", ann / "neutral.jpg", turns=1)
-    save("people/ann/with bob.png", bob / "neutral.jpg", ann / "neutral.jpg")
+    save("people/ann/with bob.png", bob / "neutral.jpg", ann / "neutral.jpg", side=120)
     save("people/cy/unclear.png", bob / "neutral.jpg", ann / "neutral.jpg")
     save("in/both.png", bob / "smiling.jpg", ann / "smiling.jpg", side=56)
     Image.fromarray(data.coins()[:90, :90]).save("in/coins.png")

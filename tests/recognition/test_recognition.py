@@ -1,4 +1,6 @@
 import re
+from functools import cache
+from unittest import mock
 
 import jax
 import numpy as np
@@ -8,6 +10,7 @@ from skimage import data
 
 import facesr_jax as fs
 from facesr_jax.io.picture import fit_to
+from facesr_jax.kernels import devices
 from tests.support import (
     BICUBIC,
     KEY,
@@ -26,10 +29,17 @@ from tests.support import (
 FULL = (112, 92)
 
 
+@cache
+def optimised(function, _devices):
+    """Calibrating at full size runs long enough to repay the optimising that is off elsewhere."""
+    return jax.jit(function, compiler_options={"xla_backend_optimization_level": 1})
+
+
 def voting(images, labels):
     """Return a gallery of 14 people's 56 faces. All such share their compiled code."""
     options = {"labels": labels, "files": [f"{row}.png" for row in range(56)]}
-    return fs.fit(KEY, [fs.PatchVoting(radius=3)], images, **options, degradation=BICUBIC)
+    with mock.patch.object(devices, "_sharded", optimised):
+        return fs.fit(KEY, [fs.PatchVoting(radius=3)], images, **options, degradation=BICUBIC)
 
 
 @made_once
@@ -117,10 +127,9 @@ def test_replace_never_leaves_a_stale_threshold():
 
 
 def test_a_higher_false_accept_rate_lowers_the_threshold():
-    assert (
-        fs.calibrate(gallery(), false_accepts=0.5).recogniser.calibration.thresholds[0]
-        < gallery().recogniser.calibration.thresholds[0]
-    )
+    with mock.patch.object(devices, "_sharded", optimised):
+        lenient = fs.calibrate(gallery(), false_accepts=0.5).recogniser.calibration
+    assert lenient.thresholds[0] < gallery().recogniser.calibration.thresholds[0]
     with pytest.raises(ValueError, match="between 0 and 1"):
         fs.calibrate(gallery(), false_accepts=5)
 

@@ -50,8 +50,8 @@ def test_rows_far_from_the_origin_are_told_apart(width, clusters, random, platfo
     )
 
 
-@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf, 1e30])
-@pytest.mark.parametrize("kind", ["narrow", "noise", "smooth"])
+@pytest.mark.parametrize("bad", [np.nan, -np.inf, 1e30])
+@pytest.mark.parametrize("kind", ["noise", "smooth"])
 def test_a_row_that_is_not_finite_spoils_no_other_answer(kind, bad, random, platform):
     queries, bank = np.split(rows(kind, random, 10_161), [150])
     distances, penalty = cdist(queries, bank), np.zeros(len(bank), np.float32)

@@ -1,5 +1,6 @@
 """What every stage must do. The shipped configs, made small, hold them all."""
 
+import dataclasses
 import re
 from functools import partial
 
@@ -45,6 +46,10 @@ def test_its_gradients_are_true_and_a_changed_setting_is_not_traced_again(name, 
     fitted, low = model(name), probes()[1][:2]
     if name in ("yang", "sparse"):
         fitted = fitted.replace(**EXACT, sparsity=0.6)
+    # The projections' gradients are tested with the operators, and would double these programs.
+    rows = [n for n, stage in enumerate(fitted.stages) if type(stage) is not fs.Projection]
+    stages, arrays = (tuple(x[n] for n in rows) for x in (fitted.stages, fitted.arrays))
+    fitted = dataclasses.replace(fitted, stages=stages, arrays=arrays)
     traced = {
         f"{index}.{setting}": 0.5
         for index, part in enumerate([fitted.degradation, *fitted.stages])
