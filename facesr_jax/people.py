@@ -28,7 +28,7 @@ def recognize(
     `degradation` says how the inputs came about. Colour counts only for a roster.
     """
     check_can_recognize(model)
-    return called(_recognize, model, low, degradation, extra=model.recogniser)
+    return called(recognized, model, low, degradation, extra=model.recogniser)
 
 
 def vote_map(
@@ -101,7 +101,8 @@ def remove(model: Model, *names: str) -> Model:
 
 
 @partial(jax.jit, static_argnums=2)
-def _recognize(call: Call, low: Array, colour: bool) -> Recognition:
+def recognized(call: Call, low: Array, colour: bool) -> Recognition:
+    """Return `recognize`, for checked inputs and a call whose `extra` is the recogniser."""
     return call.extra.recognize(call, low, colour)
 
 

@@ -38,7 +38,6 @@ settings.load_profile("quick")
 
 def pytest_collection_finish():
     # Tracing makes millions of objects, and few of them are garbage.
-    gc.freeze()
     gc.set_threshold(1_000_000)
 
 

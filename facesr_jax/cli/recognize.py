@@ -29,7 +29,7 @@ from facesr_jax.jobs import (
     protect,
     sole_writer,
 )
-from facesr_jax.kernels import across_devices, replicate
+from facesr_jax.kernels import across_devices, replicate, shared_out
 from facesr_jax.model import Model
 from facesr_jax.photo.detection import CONFIDENCE
 from facesr_jax.recognition import similarity
@@ -146,7 +146,7 @@ def _in_crops(
     model: Model, job: Job, crops: dict[Source, Picture], top: int, sheets: dict[Source, list[Path]]
 ) -> list[list[Record]]:
     low = np.stack(job.padded([picture.grey for picture in crops.values()]))
-    found = across_devices(people.recognize, model, low)
+    found = shared_out(people.recognize, model, low)
     verdicts = zip(crops, found.identity, found.scores, strict=False)
     records = [_record(*verdict, model, top) for verdict in verdicts]
     if sheets:

@@ -1,7 +1,7 @@
 """Score a model on faces whose truth is known, beside the baselines."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import partial
 from typing import Any, Literal, NamedTuple, get_args
 
 import jax
@@ -11,13 +11,15 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from facesr_jax.checks import as_faces, as_inputs, as_labels
 from facesr_jax.evaluation.results import Evaluation
-from facesr_jax.kernels import across_devices
+from facesr_jax.kernels import across_devices, shared_out
 from facesr_jax.metrics import psnr, quantise, rmse, ssim
 from facesr_jax.model import Model
 from facesr_jax.ops.colour import luma
 from facesr_jax.ops.operators import Operator
 from facesr_jax.ops.resizing import enlarge
+from facesr_jax.people import recognized
 from facesr_jax.pipeline.calls import Call, operator_override, sharpened
+from facesr_jax.recognition import Gallery
 from facesr_jax.settings import unknown_name
 from facesr_jax.stages import BackProjection
 
@@ -86,19 +88,26 @@ def evaluate(
             f"the faces have the shape {truth.shape}, but their inputs {lows.shape}; "
             "give one for each, in colour if the faces are"
         )
-    names, people = as_labels(labels, len(truth)), None
+    names, colour = as_labels(labels, len(truth)), truth.ndim == 4
+
+    # These are the programs that `hallucinate` and `recognize` run, so each is compiled once.
+    results = shared_out(sharpened, call._replace(extra=None), lows, colour)
+    columns, images = shared_out(_scores, operator, (truth, lows, results), scoring, bool(metrics))
+    columns["in_gallery"] = across_devices(_is_in, model.recogniser.gallery, truth)
     if names and not model.recogniser.why_unable(model):
         index = {name: person for person, name in enumerate(model.identities)}
         people = np.array([index.get(name, -1) for name in names])
-
-    scorer = _scorer(scoring, keeps_images=bool(metrics))
-    columns, images = across_devices(scorer, call, (truth, lows, people))
+        found = shared_out(recognized, call, lows, colour)
+        columns["named"], simpler = found.known, across_devices(_simpler, call, (lows, results))
+        for name, scores in ({"model": found.scores} | simpler).items():
+            ranks = np.argmax(np.argsort(-scores, 1, kind="stable") == people[:, None], axis=1) + 1
+            columns[f"{name}_rank"] = np.where(people >= 0, ranks, 0)
     wanted = images.pop("truth", None)
     for method, results in images.items():
         for name, metric in metrics.items():
             pairs = zip(results, wanted, strict=True)
             columns[f"{method}_{name}"] = np.array([np.asarray(metric(*x)).item() for x in pairs])
-    return Evaluation(columns)
+    return Evaluation(dict(sorted(columns.items())))
 
 
 def check_scoring(channels: Any, border: int, shape: tuple[int, int] | None) -> Scoring:
@@ -146,30 +155,27 @@ def _baselines(degradation: Operator, low: Array) -> dict[str, Array]:
     }
 
 
-@cache
-def _scorer(scoring: Scoring, *, keeps_images: bool) -> Callable[[Any, Any], Any]:
-    def score(call: Call, batch: tuple[Array, Array, Array | None]) -> Any:
-        (truth, low, people), recogniser = batch, call.extra
-        colour = truth.ndim == 4
-        results = baselines(call.operator, low, colour=colour)
-        results["model"] = sharpened(call._replace(extra=None), low, colour)
-        views = {method: scoring.view(quantise(images)) for method, images in results.items()}
-        wanted = scoring.view(truth)
-        # An axis of channels keeps a narrow grey stack from being taken for one colour image.
-        columns = {
-            f"{method}_{name}": metric(*(x.reshape(*x.shape[:3], -1) for x in (view, wanted)))
-            for method, view in views.items()
-            for name, metric in _METRICS.items()
-        }
-        truth, grey, result = (luma(x) if colour else x for x in (truth, low, results["model"]))
-        columns["in_gallery"] = recogniser.gallery.holds(truth).any(axis=1)
-        if people is not None:
-            found = recogniser.recognize(call, low, colour)
-            columns["named"] = found.known
-            scores = {"model": found.scores} | recogniser.baselines(call, grey, result)
-            for name, x in scores.items():
-                rank = jnp.argmax(jnp.argsort(-x, axis=1) == people[:, None], axis=1) + 1
-                columns[f"{name}_rank"] = jnp.where(people >= 0, rank, 0)
-        return columns, views | {"truth": wanted} if keeps_images else {}
+@partial(jax.jit, static_argnums=(2, 3))
+def _scores(
+    operator: Operator, batch: tuple[Array, ...], scoring: Scoring, keeps_images: bool
+) -> Any:
+    truth, low, made = batch
+    results = baselines(operator, low, colour=truth.ndim == 4) | {"model": made}
+    wanted = scoring.view(truth)
+    views = jax.vmap(scoring.view)(quantise(jnp.stack(list(results.values()))))
+    # An axis of channels keeps a narrow grey stack from being taken for one colour image.
+    pair = [x.reshape(*views.shape[:4], -1) for x in jnp.broadcast_arrays(views, wanted)]
+    columns = {
+        f"{method}_{name}": scores
+        for name, metric in _METRICS.items()
+        for method, scores in zip(results, metric(*pair), strict=True)
+    }
+    return columns, dict(zip(results, views, strict=True), truth=wanted) if keeps_images else {}
 
-    return score
+
+def _is_in(gallery: Gallery, truth: Array) -> Array:
+    return gallery.holds(luma(truth) if truth.ndim == 4 else truth).any(axis=1)
+
+
+def _simpler(call: Call, batch: tuple[Array, Array]) -> dict[str, Array]:
+    return call.extra.baselines(call, *(luma(x) if batch[1].ndim == 4 else x for x in batch))

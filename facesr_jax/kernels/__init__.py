@@ -10,6 +10,7 @@ from facesr_jax.kernels.devices import (
     keeping_sharding,
     mean_value_and_grad,
     replicate,
+    shared_out,
 )
 from facesr_jax.kernels.elimination import solve_positive
 from facesr_jax.kernels.fusion import add_up, materialise, weighted_rows, weighted_sum

@@ -34,24 +34,22 @@ def across_devices(function: Callable[[Any, Any], Any], model: Any, batch: Any) 
     `batch` and the result are arrays, or pytrees of them, with faces on the first axis. Pass the
     same function each time: compiled code is kept for it.
     """
+    return shared_out(_jitted(function), model, batch)
+
+
+def shared_out(function: Callable[..., Any], shared: Any, batch: Any, *static: Any) -> Any:
+    """Return `across_devices` for a function that is jitted, and so share its compiled code."""
     count, devices = len(jax.tree.leaves(batch)[0]), jax.local_device_count()
     rows = np.arange(count + -count % devices).clip(max=count - 1)
     batch = jax.tree.map(lambda x: np.asarray(x)[rows], batch)
-    results = _sharded(function, devices)(model, batch)
+    if devices == 1:
+        results = function(shared, batch, *static)
+    else:
+        results = _split_as(function, _mesh(devices), _SPLIT, static)(shared, batch)
     return jax.tree.map(lambda x: np.asarray(x)[:count], results)
 
 
-@cache
-def _sharded(function: Callable[[Any, Any], Any], devices: int) -> Callable[[Any, Any], Any]:
-    if devices > 1:
-        function = jax.shard_map(
-            function,
-            mesh=_mesh(devices),
-            in_specs=(_WHOLE, _SPLIT),
-            out_specs=_SPLIT,
-            check_vma=False,
-        )
-    return jax.jit(function)
+_jitted = cache(jax.jit)
 
 
 def keeping_sharding(

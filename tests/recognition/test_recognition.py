@@ -30,7 +30,7 @@ FULL = (112, 92)
 
 
 @cache
-def optimised(function, _devices):
+def optimised(function):
     """Calibrating at full size runs long enough to repay the optimising that is off elsewhere."""
     return jax.jit(function, compiler_options={"xla_backend_optimization_level": 1})
 
@@ -38,7 +38,7 @@ def optimised(function, _devices):
 def voting(images, labels):
     """Return a gallery of 14 people's 56 faces. All such share their compiled code."""
     options = {"labels": labels, "files": [f"{row}.png" for row in range(56)]}
-    with mock.patch.object(devices, "_sharded", optimised):
+    with mock.patch.object(devices, "_jitted", optimised):
         return fs.fit(KEY, [fs.PatchVoting(radius=3)], images, **options, degradation=BICUBIC)
 
 
@@ -127,7 +127,7 @@ def test_replace_never_leaves_a_stale_threshold():
 
 
 def test_a_higher_false_accept_rate_lowers_the_threshold():
-    with mock.patch.object(devices, "_sharded", optimised):
+    with mock.patch.object(devices, "_jitted", optimised):
         lenient = fs.calibrate(gallery(), false_accepts=0.5).recogniser.calibration
     assert lenient.thresholds[0] < gallery().recogniser.calibration.thresholds[0]
     with pytest.raises(ValueError, match="between 0 and 1"):
