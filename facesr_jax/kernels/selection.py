@@ -7,11 +7,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from facesr_jax.kernels.compiling import compiled
 from facesr_jax.kernels.fusion import largest, materialise
 
 _LONGEST_WRITTEN_OUT = 32
 
 
+@compiled
 def top_k(scores: Float[Array, "*batch n"], k: int) -> Int[Array, "*batch k"]:
     """Return the indices of the `k` largest scores, best first.
 

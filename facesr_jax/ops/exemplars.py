@@ -123,6 +123,7 @@ class Bank:
             bank._described = self._table(tiling.corners[0], tiling)
         return bank
 
+    @kernels.compiled
     def search(
         self,
         images: Float[Array, "batch H W"],
@@ -147,6 +148,7 @@ class Bank:
         """Return the training face that each match comes from."""
         return matches.image % self.faces
 
+    @kernels.compiled
     def details(self, matches: Matches) -> Float[Array, "*shape k p p"]:
         """Return the detail that belongs to each matched patch."""
         side = self.grid.patch

@@ -50,6 +50,13 @@ def belief_propagation(
     if rule not in get_args(Rule):
         raise ValueError(f"rule must be max-product or sum-product, not {rule!r}")
     check_setting("damping", damping, "from 0 to below 1", _is_share)
+    return _propagated(evidence, across, down, iterations, rule, damping)
+
+
+@kernels.compiled
+def _propagated(
+    evidence: Array, across: Array, down: Array, iterations: int, rule: Rule, damping: Any
+) -> tuple[Array, Array]:
     is_sound = jnp.all(_is_share(damping))
     for potentials in (evidence, across, down):
         is_sound &= jnp.all(potentials < jnp.inf)

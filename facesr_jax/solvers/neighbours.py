@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from facesr_jax import kernels
-from facesr_jax.kernels import einsum, top_k
+from facesr_jax.kernels import compiled, einsum, top_k
 
 _AXES = 14
 _SAMPLED_ROWS = 2048
@@ -16,6 +16,7 @@ _MOST_PENALTY = 1e30
 _FAR = 1e31
 
 
+@compiled
 def nearest(
     queries: Float[Array, "q d"],
     bank: Float[Array, "n d"],
@@ -46,6 +47,7 @@ class Index(NamedTuple):
     sketches: Float[Array, "n axes+1"]
 
     @staticmethod
+    @compiled
     def of(bank: Float[Array, "n d"]) -> "Index":
         """Return the index of a bank, for any number of searches."""
         rows = jax.lax.stop_gradient(jnp.asarray(bank, jnp.result_type(bank, jnp.float32)))
@@ -60,6 +62,7 @@ class Index(NamedTuple):
         )
         return Index(rows, centre, squares, axes, sketches)
 
+    @compiled
     def nearest(
         self, queries: Float[Array, "q d"], k: int, penalty: Float[Array, " n"] | None = None
     ) -> Int[Array, "q k"]:

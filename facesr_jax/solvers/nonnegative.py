@@ -7,13 +7,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from facesr_jax.kernels import matmul
+from facesr_jax.kernels import compiled, matmul
 from facesr_jax.solvers.implicit import on_active_set
 from facesr_jax.solvers.proximal import fista
 
 Updates = Literal["multiplicative", "accelerated"]
 
 
+@compiled
 def nonnegative_quadratic(
     gram: Float[Array, "n n"], targets: Float[Array, "problems n"], *, steps: int
 ) -> Float[Array, "problems n"]:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from facesr_jax.kernels import repeat
+from facesr_jax.kernels import compiled, repeat
 
 
 def soft_threshold(x: Float[Array, "*shape"], amount: ArrayLike) -> Float[Array, "*shape"]:
@@ -16,6 +16,7 @@ def soft_threshold(x: Float[Array, "*shape"], amount: ArrayLike) -> Float[Array,
     return x - jnp.clip(x, -jnp.asarray(amount), amount)
 
 
+@compiled
 def fista(
     descend: Callable[[Array], Array],
     start: Float[Array, "n problems"],

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from facesr_jax import kernels
-from facesr_jax.kernels import einsum
+from facesr_jax.kernels import compiled, einsum
 from facesr_jax.solvers.arguments import check_setting
 from facesr_jax.solvers.implicit import on_active_set
 from facesr_jax.solvers.proximal import fista, soft_threshold
@@ -32,10 +32,12 @@ class SparseCodes(NamedTuple):
     values: Float[Array, "signals k"]
     violation: Float[Array, " signals"]
 
+    @compiled
     def combine(self, dictionary: Float[Array, "atoms d"]) -> Float[Array, "signals d"]:
         """Return the weighted sums of any dictionary's rows."""
         return kernels.materialise(kernels.weighted_rows)(dictionary, self.atoms.T, self.values.T)
 
+    @compiled
     def dense(self, atoms: int) -> Float[Array, "signals atoms"]:
         """Return one coefficient for every atom."""
         rows = jnp.arange(len(self.values))[:, None]
@@ -79,7 +81,28 @@ def lasso(
         raise ValueError("the atoms, working_set, steps and parts must each number at least 1")
     for name, weight in (("sparsity", sparsity), ("ridge", ridge)):
         check_setting(name, weight, "a finite number, 0 or more", _is_weight)
-    parts = min(parts, max(most_rounds, 1))
+    schedule = _Schedule(size, most_rounds, steps, tolerance, min(parts, max(most_rounds, 1)))
+    return _solved(dictionary, signals, sparsity, ridge, weights, schedule, has_budget)
+
+
+class _Schedule(NamedTuple):
+    size: int
+    rounds: int
+    steps: int
+    tolerance: float
+    parts: int
+
+
+@compiled
+def _solved(
+    dictionary: Array,
+    signals: Array,
+    sparsity: Any,
+    ridge: Any,
+    weights: Array | None,
+    schedule: _Schedule,
+    has_budget: bool,
+) -> SparseCodes:
     dtype = jnp.result_type(dictionary, signals, float)
     dictionary, signals, sparsity, ridge = (
         jnp.asarray(x, dtype) for x in (dictionary, signals, sparsity, ridge)
@@ -91,10 +114,14 @@ def lasso(
 
     def solve(chunk: tuple[Array, Array | None]) -> SparseCodes:
         problem = _Problem(dictionary, whole_gram, *chunk, sparsity, ridge)
-        codes = jax.lax.stop_gradient(problem).solve(size, most_rounds, steps, tolerance, parts)
-        return problem.with_gradient(codes) if has_budget else problem.finish(codes, tolerance)
+        codes = jax.lax.stop_gradient(problem).solve(*schedule)
+        return (
+            problem.with_gradient(codes)
+            if has_budget
+            else problem.finish(codes, schedule.tolerance)
+        )
 
-    codes = kernels.map_signals(solve, (signals, weights), size, signals.shape[1])
+    codes = kernels.map_signals(solve, (signals, weights), schedule.size, signals.shape[1])
     return codes._replace(violation=jnp.where(_is_weight(ridge), codes.violation, jnp.nan))
 
 
