@@ -4,8 +4,9 @@ import re
 
 _DATE_OR_TIME = re.compile(r"\b\d{1,4}([./-])\d\d?\1\d{2,4}\b(?![.,]\d)|\b\d\d?:\d\d:\d\d\b")
 _SIGNS = (
-    r"\d[.,]\d{4}|\d{7}",  # more digits than speech has
-    r"\d\.\d\d\d?\D{1,16}\d+\.\d\d|\d,\d\d\d?\W{0,2}[NS]\b",  # a pair of coordinates
+    r"\d[.,](?!(19|20)\d\d\b)\d{4}",  # more decimals than speech has, unless they are a year
+    r"\d{6}[\s,;NSEW+-]{1,4}\d{6}",  # a pair of whole millionths of a degree, or of metres
+    r"\d\.\d\d+\D{1,16}\d+\.\d\d|\d,\d\d+\W{0,2}[NS]\b",  # a pair of coordinates
     r"\d\s*(°|º|deg\b|d)\s*\d+\s*([.,'’′]|m)|\d\s*[°º]\s*[NSEW]\b",  # degrees and minutes
     r"\b[NS]\W?\d[\d\s.,:°'\"]+[EW]\W?\d|\d\s?[NS]\b[\d\s.,:°'\"]+[EW]\b",
     r"(?i:\b(gps\w*|gnss|geo|utm|mgrs|lat|lon|lng|latitude|longt?itude)\b)\W{0,4}[NSEW]?\W?\d",

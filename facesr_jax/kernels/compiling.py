@@ -7,7 +7,8 @@ from typing import Any, ParamSpec, TypeVar
 import jax
 import numpy as np
 
-P, T = ParamSpec("P"), TypeVar("T")
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 def compiled(function: Callable[P, T]) -> Callable[P, T]:

@@ -114,6 +114,14 @@ def test_a_caption_with_a_location_or_a_programs_notes_is_dropped(text):
     assert tags_after("a.tif") == ({}, b"")
 
 
+@pytest.mark.parametrize(
+    "text", ["(c) 2010,2011 Ann Lee, CC BY 4.0", "flickr.com/photos/12345678@N00/987654321"]
+)
+def test_the_numbers_of_a_credit_are_not_taken_for_a_location(text):
+    tifffile.imwrite("a.tif", GREY, description=text, metadata=None)
+    assert tags_after("a.tif")[0][0x10E] == text
+
+
 @pytest.mark.parametrize("bits", [8, 16])
 @pytest.mark.parametrize("planes", [1, 2, 3, 4])
 def test_a_tiff_holds_the_depth_the_alpha_the_profile_and_the_print_size(planes, bits, random):

@@ -137,6 +137,7 @@ def subtitled(text):
         ("54 km/h N47.378 E8.541", False),
         ("47°22'41\"N 8°32'28\"E", False),
         ("47,3782; 8,5411", False),
+        ("47378200,8541100", False),
         ("\1\2 binary", False),
         ("It cost $3.50, and we were 20 minutes late.", True),
         ("CAM 2 01.05.2024 10:35:12", True),
