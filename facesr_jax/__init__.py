@@ -43,7 +43,15 @@ from facesr_jax.stages import (
     Training,
     Voter,
 )
-from facesr_jax.training import Photographs, empty_roster, fit, fit_restorer, identity_loss, tune
+from facesr_jax.training import (
+    Photographs,
+    constraints,
+    empty_roster,
+    fit,
+    fit_restorer,
+    identity_loss,
+    tune,
+)
 
 __all__ = [
     "BackProjection",
@@ -79,6 +87,7 @@ __all__ = [
     "across_devices",
     "builtin_model",
     "calibrate",
+    "constraints",
     "empty_roster",
     "enroll",
     "evaluate",

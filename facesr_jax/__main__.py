@@ -1,5 +1,5 @@
 """`python -m facesr_jax` is the `facesr` command."""
 
-from facesr_jax.cli import main
+from facesr_jax.cli import run
 
-main()
+run()

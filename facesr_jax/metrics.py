@@ -3,7 +3,6 @@
 Behind two other axes, a last one of up to four entries holds channels, which are scored together.
 """
 
-import chex
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -59,7 +58,8 @@ def ssim(images: Images, truth: Images) -> Scores:
 
 
 def _planes(images: Images, truth: Images) -> list[Float[Array, "*batch channels H W"]]:
-    chex.assert_equal_shape([images, truth], exception_type=ValueError)
+    if images.shape != truth.shape:
+        raise ValueError(f"images {images.shape} and their truth {truth.shape} must match")
     for x in (images, truth):
         if not jnp.issubdtype(x.dtype, jnp.floating):
             raise ValueError(f"pixels must be floats in [0, 1], not {x.dtype}; divide by 255")

@@ -206,6 +206,27 @@ def uncertainty(bench: Bench) -> Rows:
         ]
 
 
+def holes(bench: Bench) -> Rows:
+    """Yield the share of errors within 2.3 times the map, in a mask's holes and outside them."""
+    protocol, random = fei(bench.data), np.random.default_rng(0)
+    down, across = np.mgrid[0:1:30j, 0:1:25j]
+    missing = {
+        "A fifth of the pixels": random.random(down.shape) < 0.2,
+        "Half of the pixels": random.random(down.shape) < 0.5,
+        "The eyes": (abs(down - 0.45) < 0.1) & (abs(across - 0.5) < 0.35),
+        "The mouth": (abs(down - 0.76) < 0.11) & (abs(across - 0.5) < 0.25),
+        "A corner": (down < 0.3) & (across < 0.3),
+    }
+    for config in bench.configs:
+        model = bench.fitted("fei4", config, protocol)[0]
+        for name, hole in missing.items():
+            operator = fs.Masked(model.degradation, ~hole)
+            explained = fs.explain(model, protocol.low * ~hole, degradation=operator)
+            error = np.abs(explained.image.clip(0, 1) - protocol.test.images)
+            within, inside = error < 2.3 * explained.uncertainty, hole.repeat(4, 0).repeat(4, 1)
+            yield [config, name, *(f"{within[:, x].mean():.0%}" for x in (inside, ~inside))]
+
+
 def recognition(bench: Bench) -> Rows:
     """Yield rank-1 accuracy beside both baselines, and open-set rates, on ORL."""
     faces, person, shot = orl(bench.data)
@@ -333,6 +354,7 @@ TABLES: dict[str, Callable[[Bench], Rows]] = {
     "few": few_faces,
     "unknown": unknown,
     "uncertainty": uncertainty,
+    "holes": holes,
     "recognition": recognition,
     "camera": other_camera,
     "operators": operators,

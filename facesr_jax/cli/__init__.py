@@ -1,7 +1,9 @@
 """The `facesr` command."""
 
+import gc
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 import typer
 
@@ -16,12 +18,13 @@ from facesr_jax.cli import (
     restore,
     training,
 )
-from facesr_jax.cli.cache import compilation_cache
+from facesr_jax.cli.cache import compilation_cache, stored_program
 from facesr_jax.cli.console import print_any_name, say, saying_the_librarys_remarks, with_flags
 from facesr_jax.cli.stopping import stoppable
 from facesr_jax.io.files import in_plain_words
 from facesr_jax.io.images import quieten_decoders
 from facesr_jax.jobs import FILE_ERRORS
+from facesr_jax.kernels import keeping_programs
 
 app = typer.Typer(
     help="Turn tiny faces into sharp ones, and recognise who they show.",
@@ -44,6 +47,20 @@ for command in (
     models.export,
 ):
     app.command()(command)
+
+
+def run() -> None:
+    """Run the command line in a process of its own."""
+    # Tracing makes millions of objects, and few of them are garbage. At the end none matters.
+    gc.freeze()
+    gc.set_threshold(100_000)
+    try:
+        # A plugin's code may have changed since its programs were traced.
+        has_plugin = any(word.startswith("--plugin") for word in sys.argv)
+        with nullcontext() if has_plugin else keeping_programs(stored_program):
+            main()
+    finally:
+        gc.freeze()
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -1,16 +1,22 @@
 """Keep compiled code between commands, in a folder that stays small and mends itself."""
 
 import glob
+import hashlib
 import os
 import re
+import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import jax
+import jaxlib
 import platformdirs
+
+from facesr_jax.io.files import whole_file
 
 MOST_BYTES = 2**30
 _TROUBLE = r"Error (reading|writing) persistent compilation cache entry for '(.*?)'"
@@ -43,6 +49,31 @@ def compilation_cache() -> Iterator[None]:
         if chosen is None:  # A chosen folder may hold other programs' code.
             with suppress(OSError):
                 _trim(Path(folder))
+
+
+def stored_program(description: str, make: Callable[[], bytes]) -> bytes:
+    """Return a traced program from the cache's folder, or make it and leave it there."""
+    folder = jax.config.jax_compilation_cache_dir
+    is_on = folder and jax.config.jax_enable_compilation_cache and os.path.isdir(folder)
+    name = hashlib.sha256(f"{_code_digest()} {jax.config.values} {description}".encode())
+    path = Path(folder or "", f"program-{name.hexdigest()}-cache")
+    with suppress(OSError):
+        entry = path.read_bytes() if is_on else b""
+        if hashlib.sha256(entry[32:]).digest() == entry[:32]:
+            return entry[32:]
+    program = make()
+    if is_on:
+        with suppress(OSError, ValueError), whole_file(path) as file:
+            file.write(hashlib.sha256(program).digest() + program)
+    return program
+
+
+@cache
+def _code_digest() -> str:
+    digest = hashlib.sha256(f"{sys.version} {jax.__version__} {jaxlib.__version__}".encode())
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()
 
 
 def _trim(folder: Path) -> None:

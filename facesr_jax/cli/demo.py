@@ -1,10 +1,11 @@
 """The `demo` command."""
 
+import threading
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from pathlib import Path
 from typing import Annotated, Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from typer import Option
 
@@ -30,26 +31,14 @@ def demo(
     assert test.labels is not None
     say("Faces: Olivetti Research Laboratory / AT&T Laboratories Cambridge.")
     say(f"Fitting on {len(train.images)} of them, then testing on {len(test.images)} others.")
-    key, degradation = jax.random.key(0), fs.Degradation(scale=4)
-    truth = jnp.asarray(test.images)
-    low = quantise(degradation(truth))
-    results = {name: baselines(degradation, low)[name] for name in ("bicubic", "backprojection")}
-    options: dict[str, Any] = {"degradation": degradation, "labels": train.labels}
-    with progress_bars() as report:
-        models = {}
-        for done, name in enumerate(("sparse", "mrf")):
-            report("Fitting", done, 2)
-            models[name] = fs.fit(key, name, train.images, progress=report, **options)
-            results[name] = fs.hallucinate(models[name], low)
-    results["built-in"] = fs.hallucinate(fs.builtin_model(), low)
-    found = fs.recognize(models["mrf"], low)
+    degradation = fs.Degradation(scale=4)
+    low = np.asarray(quantise(degradation(test.images)))
+    results, found = _results(train, degradation, low)
 
-    rows = [
-        [name, f"{psnr(quantise(x), truth).mean():.2f}", f"{ssim(quantise(x), truth).mean():.4f}"]
-        for name, x in results.items()
-    ]
+    scores = {name: _scores(images, test.images) for name, images in results.items()}
+    rows = [[name, f"{x:.2f}", f"{y:.4f}"] for name, (x, y) in scores.items()]
     print_table(["Method", "PSNR (dB)", "SSIM"], rows)
-    first = np.array(found.identities)[found.scores.argmax(axis=1)] == test.labels
+    first = np.array(found.identities)[np.argmax(found.scores, axis=1)] == test.labels
     named = np.array(found.identity) == test.labels
     print(
         f"\nOf {len(first)} inputs, mrf ranks the right person first in {first.sum()} "
@@ -65,3 +54,38 @@ def demo(
     figures.write_figure(sheet_file, sheet)
     figures.write_figure(chart_file, chart)
     say(f"Wrote {sheet_file} and {chart_file}.")
+
+
+def _results(
+    train: fs.io.Faces, degradation: fs.Operator, low: np.ndarray
+) -> tuple[dict[str, np.ndarray], fs.Recognition]:
+    """Return each method's faces, and whom `mrf` recognises."""
+    has_ended = threading.Event()
+
+    def fitted(config: str) -> fs.Model:
+        def progress(task: str, done: int, total: int) -> None:
+            if has_ended.is_set():
+                raise CancelledError
+            report(task, done, total)
+
+        options: dict[str, Any] = {"degradation": degradation, "labels": train.labels}
+        key = jax.random.key(0)
+        return fs.fit(key, config, train.images, uncertainty=False, progress=progress, **options)
+
+    # Most of the time goes to compiling, which leaves cores idle, so the two fits run side by side.
+    with progress_bars() as report, ThreadPoolExecutor(1) as pool:
+        try:
+            sparse = pool.submit(lambda: fs.hallucinate(fitted("sparse"), low))
+            mrf = fitted("mrf")
+            made, found = fs.hallucinate(mrf, low), fs.recognize(mrf, low)
+            plain, built_in = baselines(degradation, low), fs.hallucinate(fs.builtin_model(), low)
+            results = {name: plain[name] for name in ("bicubic", "backprojection")}
+            results |= {"sparse": sparse.result(), "mrf": made, "built-in": built_in}
+        finally:
+            has_ended.set()
+    return {name: np.asarray(x) for name, x in results.items()}, jax.device_get(found)
+
+
+@jax.jit
+def _scores(images: np.ndarray, truth: np.ndarray) -> tuple[jax.Array, jax.Array]:
+    return psnr(quantise(images), truth).mean(), ssim(quantise(images), truth).mean()

@@ -31,7 +31,7 @@ Settings = Annotated[
     ),
 ]
 Scale = Annotated[
-    int | None, Option(help="How many times smaller an input is, 2 to 8. [default: 4]")
+    int | None, Option(help="How many times smaller an input is, 2 to 16. [default: 4]")
 ]
 Kind = Annotated[
     str | None,

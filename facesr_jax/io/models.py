@@ -19,6 +19,7 @@ from facesr_jax.io import migrations
 from facesr_jax.io.files import PathLike, whole_file
 from facesr_jax.io.trees import RefusalError, decode, encode, encode_arrays
 from facesr_jax.io.types import Types, is_shipped, own_types
+from facesr_jax.kernels import kept
 from facesr_jax.model import Model
 from facesr_jax.ops.operators import Operator
 from facesr_jax.pipeline import Pipeline, check_memory, hallucinate
@@ -85,12 +86,17 @@ def load(path: PathLike, *, stages: Sequence[type] = (), operators: Sequence[typ
             model = _model(header, entries, own)
         # Tracing finds arrays that do not fit their settings now, not in the middle of a job.
         shape = model.degradation.input_shape(model.sample_shape)
-        jax.eval_shape(hallucinate, model.pipeline, np.zeros(shape, np.float32))
+        jax.eval_shape(_tried, model.pipeline, np.zeros(shape, np.float32))
     except RefusalError as error:
         raise ValueError(f"{path} cannot be loaded: {error}") from None
     except (*_DAMAGE, AttributeError, MemoryError, NotImplementedError, RecursionError):
         raise ValueError(f"{path} is damaged or is no model file; copy or fit it again") from None
     return model
+
+
+@kept
+def _tried(pipeline: Pipeline, low: jax.Array) -> tuple[jax.Array]:
+    return (hallucinate(pipeline, low),)
 
 
 def builtin_model() -> Model:

@@ -20,6 +20,8 @@ from facesr_jax.kernels.nearby import Places, nearest_rows, search_at_places, wi
 from facesr_jax.kernels.pieces import faces_at_once, map_chunks, map_faces, map_pieces, tile_side
 from facesr_jax.kernels.platforms import targeting
 from facesr_jax.kernels.products import einsum, matmul, pair_distances, screening_error
+from facesr_jax.kernels.programs import keeping_programs, kept
+from facesr_jax.kernels.scalar_loops import has_scalar_loops
 from facesr_jax.kernels.search import (
     best_rows,
     is_worth_screening,
@@ -30,11 +32,10 @@ from facesr_jax.kernels.search import (
 from facesr_jax.kernels.selection import group_winners, prime_at_most, top_k
 from facesr_jax.kernels.working_sets import (
     compact,
-    gram_blocks,
     interleave,
+    is_worth_a_gram,
     map_signals,
     signals_at_once,
     small_products,
     violating_atoms,
-    whole_gram,
 )

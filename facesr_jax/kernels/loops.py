@@ -15,10 +15,18 @@ T = TypeVar("T")
 _STEPS_WRITTEN_OUT = 10
 
 
-def repeat(step: Callable[[T], T], state: T, times: int) -> T:
-    """Return the state after so many short steps."""
-    unroll = 1 if is_for_cpu() else _STEPS_WRITTEN_OUT
-    return jax.lax.fori_loop(0, times, lambda _, x: step(x), state, unroll=unroll)
+def repeat(
+    step: Callable[[T], T], state: T, times: int, goes_on: Callable[[T], Array] | None = None
+) -> T:
+    """Return the state after so many short steps. They must change nothing unless it `goes_on`."""
+    if not is_for_cpu():  # Asking would make an accelerator wait for its host.
+        return jax.lax.fori_loop(0, times, lambda _, x: step(x), state, unroll=_STEPS_WRITTEN_OUT)
+
+    # Unlike a loop that ends early, this has a gradient.
+    def if_due(_: Array, state: T) -> T:
+        return jax.lax.cond(goes_on(state), step, lambda x: x, state) if goes_on else step(state)
+
+    return jax.lax.fori_loop(0, times, if_due, state)
 
 
 class _Queue(NamedTuple):

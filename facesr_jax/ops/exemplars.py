@@ -5,7 +5,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -66,7 +65,8 @@ class Bank:
         focus: float = 0.0,
         dimensions: int = 0,
     ) -> None:
-        chex.assert_equal_shape([features, details], exception_type=ValueError)
+        if features.shape != details.shape:
+            raise ValueError(f"features {features.shape} and details {details.shape} must match")
         self._settle(grid, radius, degradation.scale, focus, dimensions)
         self._features = jnp.asarray(features)
         self._described: Any = None

@@ -47,6 +47,12 @@ class Grid(NamedTuple):
         last = self.patch + 2 * self.margin - 1
         return np.arange(last % self.spacing // 2, last + 1, self.spacing)
 
+    @property
+    def leading_overlap(self) -> np.ndarray:
+        """The flat indices of a patch's pixels that earlier patches can cover (Yang et al.'s P)."""
+        edge = np.arange(self.patch) < self.patch - self.stride
+        return np.flatnonzero(edge[:, None] | edge)
+
     def check(self) -> None:
         """Refuse a grid with gaps."""
         if self.stride > self.patch:

@@ -2,13 +2,13 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
 from facesr_jax.kernels import compiled
 from facesr_jax.ops.linear import separable
 from facesr_jax.ops.resizing import cubic
 
-Points = Float[Array, "2 2"]
+Points = Float[ArrayLike, "2 2"]
 
 
 @compiled
@@ -20,7 +20,7 @@ def warp(
     Points are (x, y), with the first pixel's centre at (0.5, 0.5). Interpolation is bicubic, edge
     pixels repeat, and nothing is antialiased: blur first when shrinking.
     """
-    start, goal = (points[:, 0] + 1j * points[:, 1] for points in (source, target))
+    start, goal = (x[:, 0] + 1j * x[:, 1] for x in map(jnp.asarray, (source, target)))
     centres = jnp.arange(shape[1]) + 0.5 + 1j * (jnp.arange(shape[0])[:, None] + 0.5)
     place = start[0] + (centres - goal[0]) * (start[1] - start[0]) / (goal[1] - goal[0])
     rows, down = _taps(place.imag - 0.5, image.shape[0])

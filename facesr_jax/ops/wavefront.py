@@ -12,15 +12,12 @@ from facesr_jax.kernels import compiled
 from facesr_jax.ops.patches import Grid
 
 
-def leading_overlap(grid: Grid) -> np.ndarray:
-    """Return the flat indices of a patch's pixels that earlier patches can cover."""
-    edge = np.arange(grid.patch) < grid.patch - grid.stride
-    return np.flatnonzero(edge[:, None] | edge)
-
-
 @compiled
 def raster_scan(
-    solve: Callable[[Any, Array, Array], tuple[Array, Any]], inputs: Any, grid: Grid
+    solve: Callable[[Any, Array, Array], tuple[Array, Any]],
+    inputs: Any,
+    grid: Grid,
+    filler: Any = None,
 ) -> tuple[Float[Array, "batch R C pixels"], Any]:
     """Give each patch what the patches before it, in reading order, made of their overlap.
 
@@ -28,10 +25,12 @@ def raster_scan(
     solving a wavefront at once gives exactly the sequential answer.
 
     Args:
-        solve: Maps some patches' inputs, the mean of earlier patches on their `leading_overlap`
+        solve: Maps some patches' inputs, the mean of earlier patches on `grid.leading_overlap`
             and a mask of where there were any, to flat patches and any notes.
         inputs: A pytree of arrays that start with the axes [batch, R, C].
         grid: Where the patches lie.
+        filler: Inputs that cost little to solve, to fill a short wavefront with. Nothing is known
+            of their overlap.
     """
     first = jax.tree.leaves(inputs)[0]
     batch, rows, columns = first.shape[:3]
@@ -45,15 +44,22 @@ def raster_scan(
 
     line = (columns - 1) * grid.stride + grid.patch
     square = (np.arange(grid.patch)[:, None] * line + np.arange(grid.patch)).ravel()
-    overlap = leading_overlap(grid)
+    overlap = grid.leading_overlap
 
     def step(canvas: tuple[Array, Array], front: tuple[Array, ...]) -> tuple[Any, Any]:
         (total, count), (i, j, is_live) = canvas, front
         pixels = ((i * line + j) * grid.stride)[:, None] + square
         seen = count[pixels[:, overlap]]
         earlier = total[:, pixels[:, overlap]] / jnp.maximum(seen, 1)
-        known = jnp.broadcast_to(seen > 0, earlier.shape)
-        here = (jax.tree.map(lambda x: x[:, i, j], inputs), earlier, known)
+        known = jnp.broadcast_to((seen > 0) & is_live[:, None], earlier.shape)
+        own = jax.tree.map(lambda x: x[:, i, j], inputs)
+        if filler is not None:
+            own = jax.tree.map(
+                lambda x, blank: jnp.where(is_live.reshape(-1, *[1] * (x.ndim - 2)), x, blank),
+                own,
+                filler,
+            )
+        here = own, earlier, known
         solved = solve(*jax.tree.map(lambda x: x.reshape(batch * lanes, *x.shape[2:]), here))
         patches, notes = jax.tree.map(lambda x: x.reshape(batch, lanes, *x.shape[1:]), solved)
         total = total.at[:, pixels].add(patches * is_live[:, None])

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from facesr_jax.checks import as_inputs, check_floats, check_range
-from facesr_jax.kernels import across_devices
+from facesr_jax.kernels import across_devices, kept
 from facesr_jax.ops.colour import as_grey, as_rgb
 from facesr_jax.ops.resizing import resample
 from facesr_jax.pipeline.calls import Call, explained
@@ -94,6 +94,7 @@ def _in_stacks(
             yield number, Sharpened(image if crops[number].ndim == 3 else as_grey(image), spread)
 
 
+@kept
 def _on_stack(pipeline: Pipeline, low: Array) -> tuple[Array, Array]:
     made = explained(Call(pipeline), low, low.ndim == 4)
     return made.image, made.uncertainty
@@ -127,6 +128,7 @@ def _on_canvases(
             yield number, Sharpened(image, spreads[row, *scaled(region, scale)])
 
 
+@kept
 def _on_canvas(pipeline: Pipeline, batch: tuple[Array, Array]) -> tuple[Array, Array]:
     start, inside = batch
     pipeline = in_precision(pipeline, start.dtype)

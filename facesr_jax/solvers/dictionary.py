@@ -26,7 +26,7 @@ def learn_coupled(
     """Return two dictionaries, such that a feature's code in one gives its detail in the other.
 
     Args:
-        code: Maps a dictionary and signals to their `SparseCodes`.
+        code: Maps a dictionary and signals to the `Solution` of their Lasso.
         features: What is known of each example, in random order.
         details: What is to be predicted.
         weights: How much each example's prediction counts.
@@ -76,6 +76,7 @@ class _Statistics(NamedTuple):
         cross = (keep * self.cross).at[codes.atoms].add(codes.values[..., None] * signals[:, None])
         return _Statistics(gram, cross)
 
+    @jax.jit
     def solve(self, prior: Float[Array, "atoms d"], pull: float) -> Float[Array, "atoms d"]:
         """Minimise |A D - X|² + λ |D - prior|², where λ is `pull` times an average atom's use."""
         weight = pull * jnp.diag(self.gram).mean() + 1e-12
@@ -83,6 +84,7 @@ class _Statistics(NamedTuple):
         return jax.scipy.linalg.solve(system, self.cross + weight * prior, assume_a="pos")
 
 
+@jax.jit
 def _unit_rows(vectors: Float[Array, "n d"]) -> Float[Array, "n d"]:
     """Scale each row to length 1, leaving rows of zeros alone."""
     return vectors * jax.lax.rsqrt(jnp.sum(vectors**2, axis=1, keepdims=True) + 1e-12)
@@ -92,7 +94,7 @@ def _unit_rows(vectors: Float[Array, "n d"]) -> Float[Array, "n d"]:
 def _improve(
     code: jax.tree_util.Partial, dictionary: Array, statistics: _Statistics, batch: Array
 ) -> tuple[Array, _Statistics]:
-    statistics = statistics.add(code(dictionary, batch), batch, keep=0.5)
+    statistics = statistics.add(code(dictionary, batch).value, batch, keep=0.5)
     return _unit_rows(statistics.solve(dictionary, _PULL)), statistics
 
 
@@ -105,5 +107,5 @@ def _observe(
     details: Array,
     weights: Array,
 ) -> _Statistics:
-    codes = code(low, features)
+    codes = code(low, features).value
     return statistics.add(codes._replace(values=codes.values * weights), details * weights)

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from facesr_jax import kernels
-from facesr_jax.solvers.arguments import check_setting
+from facesr_jax.solvers.arguments import as_floats, check_setting
+from facesr_jax.solvers.solution import Solution, Solver, Statistics
 
 Rule = Literal["max-product", "sum-product"]
 
@@ -25,6 +26,7 @@ class _Ways(NamedTuple):
     up: Any
 
 
+@Solver
 def belief_propagation(
     evidence: Float[Array, "R C k"],
     across: Float[Array, "R C-1 k k"],
@@ -33,7 +35,8 @@ def belief_propagation(
     iterations: int,
     rule: Rule = "max-product",
     damping: ArrayLike = 0.5,
-) -> tuple[Float[Array, "R C k"], Float[Array, " iterations"]]:
+    tolerance: float = 1e-3,
+) -> Solution[tuple[Float[Array, "R C k"], Float[Array, " iterations"]]]:
     """Return normalised log beliefs, and each iteration's largest change in a message.
 
     A potential may be zero. A state that this rules out has a log belief of -inf. If any is NaN or
@@ -46,17 +49,26 @@ def belief_propagation(
         iterations: Synchronous updates of every message.
         rule: Max-marginals or marginals.
         damping: Share of the old message that each update keeps, from 0 to below 1.
+        tolerance: The last change that counts as converged. All iterations run whatever it is.
     """
     if rule not in get_args(Rule):
         raise ValueError(f"rule must be max-product or sum-product, not {rule!r}")
     check_setting("damping", damping, "from 0 to below 1", _is_share)
-    return _propagated(evidence, across, down, iterations, rule, damping)
+    return _propagated(evidence, across, down, iterations, rule, damping, tolerance)
 
 
 @kernels.compiled
 def _propagated(
-    evidence: Array, across: Array, down: Array, iterations: int, rule: Rule, damping: Any
-) -> tuple[Array, Array]:
+    evidence: Array,
+    across: Array,
+    down: Array,
+    iterations: int,
+    rule: Rule,
+    damping: Any,
+    tolerance: float,
+) -> Solution[tuple[Array, Array]]:
+    evidence, across, down = as_floats(evidence, across, down)
+    damping = jnp.asarray(damping, evidence.dtype)
     is_sound = jnp.all(_is_share(damping))
     for potentials in (evidence, across, down):
         is_sound &= jnp.all(potentials < jnp.inf)
@@ -97,7 +109,11 @@ def _propagated(
     beliefs = sum(incoming(messages), unary).swapaxes(1, 2)
     ruled_out = (beliefs <= _IMPOSSIBLE) | (evidence <= _IMPOSSIBLE)
     beliefs = jnp.where(ruled_out, -jnp.inf, jax.nn.log_softmax(beliefs))
-    return jnp.where(is_sound, beliefs, jnp.nan), jnp.where(is_sound, changes, jnp.nan)
+    beliefs, changes = (jnp.where(is_sound, x, jnp.nan) for x in (beliefs, changes))
+    error = changes[-1] if iterations else jnp.array(jnp.inf, changes.dtype)
+    return Solution(
+        (beliefs, changes), error <= tolerance, Statistics(jnp.int32(iterations), error)
+    )
 
 
 def _is_share(damping: Any) -> Any:

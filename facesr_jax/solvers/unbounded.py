@@ -22,7 +22,8 @@ class Signal(NamedTuple):
     dictionary: Float[Array, "atoms d"]
     signal: Float[Array, " d"]
     weights: Float[Array, " d"]
-    sparsity: Array
+    sparsity: Float[Array, " #atoms"]
+    unit: Float[Array, " #atoms"]
     ridge: Array
 
     def with_gradient(self, code: Float[Array, " atoms"]) -> Array:
@@ -37,17 +38,16 @@ class Signal(NamedTuple):
 
     def _violations(self, code: Array, slope: Array) -> Float[Array, " atoms"]:
         inside = jnp.abs(slope - self.sparsity * jnp.sign(code))
-        return jnp.where(code != 0, inside, jnp.abs(slope) - self.sparsity)
+        return jnp.where(code != 0, inside, jnp.abs(slope) - self.sparsity) / self.unit
 
-    def solve(self, start: Float[Array, " atoms"], tolerance: float) -> tuple[Array, Array]:
-        """Return the minimiser and its violation."""
+    def solve(self, start: Float[Array, " atoms"], tolerance: float) -> tuple[Array, Array, Array]:
+        """Return the minimiser, its violation and the steps taken."""
         rounding = 4 * jnp.finfo(start.dtype).eps * jnp.abs(self._slope(0 * start)).max()
 
         def unfinished(state: tuple[Array, Array, Array]) -> Array:
             code, slope, rounds = state
-            worst = self._violations(code, slope).max()
-            allowed = jnp.maximum(tolerance * self.sparsity, rounding)
-            return (worst > allowed) & (rounds < _MOST_ROUNDS)
+            allowed = jnp.maximum(tolerance, rounding / self.unit)
+            return (self._violations(code, slope) > allowed).any() & (rounds < _MOST_ROUNDS)
 
         def improve(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             code, slope, rounds = state
@@ -56,8 +56,8 @@ class Signal(NamedTuple):
             return code, self._slope(code), rounds + 1
 
         state = (start, self._slope(start), jnp.int32(0))
-        code, slope, _ = jax.lax.while_loop(unfinished, improve, state)
-        return code, self._violations(code, slope).max().clip(0) / (self.sparsity + 1e-12)
+        code, slope, rounds = jax.lax.while_loop(unfinished, improve, state)
+        return code, self._violations(code, slope).max().clip(0), rounds * _STEPS
 
     def _block(self, code: Array, slope: Array) -> Array:
         """Return the worst violators, then as many of the atoms in use as there is room for."""
@@ -72,10 +72,10 @@ class Signal(NamedTuple):
         gram = einsum("id,jd->ij", atoms, atoms)
         gram += self.ridge * jnp.eye(len(atoms), dtype=start.dtype)
         rate = _safe_steps(gram)
+        threshold = rate * jnp.take(self.sparsity, block, mode="clip")
 
         def descend(change: Array) -> Array:
             change += rate * (slope - einsum("ij,j->i", gram, change))
-            threshold = rate * self.sparsity
             is_zero = soft_threshold(start + change, threshold) == 0
             return jnp.where(is_zero, -start, change - threshold * jnp.sign(start + change))
 

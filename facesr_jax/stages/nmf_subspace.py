@@ -1,13 +1,14 @@
 """Yang et al., "Face Hallucination via Sparse Coding", step one: the parts-based subspace."""
 
+import jax
 import numpy as np
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 
 from facesr_jax.kernels import einsum
-from facesr_jax.ops.filters import laplacian
 from facesr_jax.ops.operators import High, Low, Operator
+from facesr_jax.ops.subspace import subspace_map
 from facesr_jax.settings import fixed, pytree, static, traced
-from facesr_jax.solvers.nonnegative import Updates, nmf, nonnegative_quadratic
+from facesr_jax.solvers.nonnegative import Updates, nmf
 from facesr_jax.stages.arrays import Arrays
 from facesr_jax.stages.base import Diagnostics, Stage
 from facesr_jax.stages.training import Training
@@ -21,9 +22,11 @@ class NMFSubspace(Stage):
         rank: Number of basis faces (r); 0 takes the paper's pixels * faces / (pixels + faces).
         updates: How the basis W is learned; the paper's rule is `multiplicative`.
         iterations: Alternations between the two factors.
-        steps: Projected-gradient steps for each face.
+        steps: Most projected-gradient steps for each face.
         smoothness: Weight of the high-pass prior (λ). Γ is the Laplacian.
         strength: How far the estimate moves to W c; the paper goes all the way.
+        map_tolerance: A face is solved once a step moves no coefficient by this share of the
+            largest.
     """
 
     rank: int = fixed(64, least=0, most=4096)
@@ -32,6 +35,7 @@ class NMFSubspace(Stage):
     steps: int = static(300, most=100_000)
     smoothness: float = 0.005
     strength: float = traced(1.0, most=1)
+    map_tolerance: float = static(1e-6, least=0, most=1)
 
     learns_from_estimates = takes_start = False
     suits_any_operator = learns_faces_by_heart = True
@@ -55,22 +59,31 @@ class NMFSubspace(Stage):
             updates=self.updates,
             envelope=envelope,
         )[1]
-        basis /= basis.max(axis=1, keepdims=True) + 1e-12
-        # Multiplicative updates leave denormal values behind, which slow every later product.
-        return {"basis": (basis * (basis > 1e-9)).reshape(rank, *training.faces.shape[1:])}
+        return {"basis": _brightened(basis).reshape(rank, *training.faces.shape[1:])}
 
     def apply(
         self, arrays: Arrays, degradation: Operator, low: Low, estimate: High
     ) -> tuple[High, Diagnostics]:
         """Move the estimate to the most probable face in the subspace."""
         basis = arrays["basis"]
-        reduced, rough = degradation(basis).reshape(len(basis), -1), laplacian(basis)
-        gram = einsum("id,jd->ij", reduced, reduced)
-        gram += self.smoothness * einsum("ihw,jhw->ij", rough, rough)
-        targets = einsum("bd,rd->br", low.reshape(len(low), reduced.shape[1]), reduced)
-        codes = nonnegative_quadratic(gram, targets, steps=self.steps)
-        face = einsum("br,rhw->bhw", codes, basis)
-        return estimate + self.strength * (face - estimate), {"coefficients": codes}
+        solution = subspace_map.solve(
+            basis,
+            low,
+            degradation,
+            smoothness=self.smoothness,
+            steps=self.steps,
+            tolerance=self.map_tolerance,
+        )
+        face = einsum("br,rhw->bhw", solution.value, basis).astype(estimate.dtype)
+        notes = {"coefficients": solution.value, **solution.notes}
+        return estimate + self.strength * (face - estimate), notes
+
+
+@jax.jit
+def _brightened(basis: Array) -> Array:
+    basis /= basis.max(axis=1, keepdims=True) + 1e-12
+    # Multiplicative updates leave denormal values behind, which slow every later product.
+    return basis * (basis > 1e-9)
 
 
 def _bumps(count: int, shape: tuple[int, ...]) -> np.ndarray:

@@ -6,11 +6,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from facesr_jax.kernels import einsum, map_pieces, pair_distances
+from facesr_jax.kernels import einsum, map_pieces
 from facesr_jax.ops.exemplars import HIDDEN_PENALTY, Bank, Matches
 from facesr_jax.ops.filters import gaussian_blur, roughness
 from facesr_jax.ops.operators import High, Low, Operator
 from facesr_jax.ops.patches import assemble
+from facesr_jax.ops.potentials import log_compatibility, log_evidence, patch_votes
 from facesr_jax.settings import pytree, static, traced
 from facesr_jax.solvers.message_passing import Rule, belief_propagation
 from facesr_jax.stages.arrays import Arrays
@@ -76,22 +77,30 @@ class PatchMRF(PatchSearch, Voter):
         grid = bank.grid
 
         def weigh(found: Matches, offsets: Array, is_hidden: Array) -> tuple[Matches, Array]:
-            distance = einsum("nkd,nkd->nk", offsets, offsets) / len(grid.taps) ** 2
-            return found, -0.5 * distance / self.evidence_sigma**2 - HIDDEN_PENALTY * is_hidden
+            evidence = log_evidence(offsets, grid, self.evidence_sigma)
+            return found, evidence - HIDDEN_PENALTY * is_hidden
 
         groups = self.groups and max(self.group_count(self.groups), self.candidates)
         states = bank.search(mid, self.candidates, weigh, hidden=hidden, groups=groups)
 
         def infer(found: Matches, evidence: Array) -> tuple[Array, Array, Diagnostics]:
             sources, patches = bank.owners(found), bank.details(found)
-            log_beliefs, changes = self._propagate(evidence, patches)
-            weights = beliefs = jnp.exp(log_beliefs)
+            solution = belief_propagation.solve(
+                evidence,
+                *log_compatibility(patches, grid, self.overlap_sigma),
+                iterations=self.iterations,
+                rule=self.rule,
+                damping=self.damping,
+            )
+            log_beliefs, changes = solution.value
+            weights = beliefs = jnp.exp(log_beliefs).astype(patches.dtype)
             if self.readout == "map":
                 weights = jax.nn.one_hot(log_beliefs.argmax(axis=-1), beliefs.shape[-1])
             chosen = einsum("rck,rckpq->rcpq", weights, patches)
             scatter = einsum("rck,rckpq->rcpq", beliefs, (patches - chosen[:, :, None]) ** 2)
             high, variance = (assemble(x, grid, mid.shape[1:]) for x in (chosen, scatter))
-            return high, variance, {"sources": sources, "weights": weights, "changes": changes}
+            notes = {"sources": sources, "weights": weights, "changes": changes}
+            return high, variance, notes | solution.notes
 
         floats = states[1][0].size * self.patch**2
         high, variance, notes = map_pieces(lambda faces: jax.vmap(infer)(*faces), states, floats)
@@ -111,13 +120,7 @@ class PatchMRF(PatchSearch, Voter):
     ) -> Float[Array, "batch R C people"]:
         """Count whose patches the readout used (Huang, Section 3)."""
         notes = self.apply(arrays, degradation, low, estimate, hidden)[1]
-        batch, rows, columns, k = notes["sources"].shape
-        votes = map_pieces(
-            lambda nodes: einsum("nk,nkp->np", nodes[0], members[nodes[1]]),
-            (notes["weights"].reshape(-1, k), notes["sources"].reshape(-1, k)),
-            k * members.shape[1],
-        )
-        return votes.reshape(batch, rows, columns, -1) / (rows * columns)
+        return patch_votes(notes["sources"], notes["weights"], members)
 
     @property
     def search_radius(self) -> int | None:
@@ -129,21 +132,3 @@ class PatchMRF(PatchSearch, Voter):
         excess = (rough - usual.mean()) * jax.lax.rsqrt(usual.var() + 0.01)
         share = jnp.clip(self.softening * excess, 0, 1)[:, None, None]
         return images + share * (gaussian_blur(images, scale / 2) - images)
-
-    def _propagate(
-        self, evidence: Float[Array, "R C k"], patches: Float[Array, "R C k p p"]
-    ) -> tuple[Array, Array]:
-        overlap = self.patch - self.stride
-
-        def compatibility(first: Array, second: Array) -> Array:
-            distance = pair_distances(first, second) / max(overlap * self.patch, 1)
-            return -0.5 * distance / self.overlap_sigma**2
-
-        return belief_propagation(
-            evidence,
-            compatibility(patches[:, :-1, :, :, self.stride :], patches[:, 1:, :, :, :overlap]),
-            compatibility(patches[:-1, :, :, self.stride :], patches[1:, :, :, :overlap]),
-            iterations=self.iterations,
-            rule=self.rule,
-            damping=self.damping,
-        )

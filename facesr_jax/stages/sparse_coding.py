@@ -5,16 +5,16 @@ from typing import Literal
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from facesr_jax.kernels import einsum, map_pieces
-from facesr_jax.ops.filters import derivatives
+from facesr_jax.kernels import einsum
+from facesr_jax.ops.features import gradient_features, sample_patches, unit_features
 from facesr_jax.ops.operators import High, Low, Operator
 from facesr_jax.ops.patches import Grid, assemble, extract
-from facesr_jax.ops.wavefront import leading_overlap, raster_scan
+from facesr_jax.ops.wavefront import raster_scan
 from facesr_jax.settings import fixed, pytree, static, traced
 from facesr_jax.solvers.dictionary import learn_coupled
+from facesr_jax.solvers.solution import Solution
 from facesr_jax.solvers.sparse_codes import SparseCodes, lasso
 from facesr_jax.stages.arrays import Arrays
 from facesr_jax.stages.base import Diagnostics, Stage
@@ -47,7 +47,7 @@ class SparseCoding(Stage):
         working_set: Most atoms that a patch uses. A lower `sparsity` needs more.
         rounds: Most renewals of the working set.
         parts: A large dictionary is cut into this many, and each round looks through the next.
-        steps: FISTA steps in each round.
+        steps: FISTA steps in each round, on an accelerator.
         tolerance: A patch is solved once optimality holds to this share of `sparsity`.
         sparsity: Weight of the ℓ¹ term (η).
         ridge: Weight of an added ½ |α|², which shares a patch among similar atoms.
@@ -106,15 +106,9 @@ class SparseCoding(Stage):
 
     def fit(self, key: PRNGKeyArray, training: Training) -> Arrays:
         """Return the dictionaries F D_l ("low") and D_h ("high"), and F's principal axes."""
-        features, details = _sample(
+        arrays, features, details, length = _examples(
             self, training.degradation, key, training.estimates, training.faces
         )
-        arrays = {}
-        if self.dimensions:
-            axes = jnp.linalg.eigh(einsum("ni,nj->ij", features, features))[1]
-            arrays["axes"] = axes[:, -self.dimensions :]
-        features, length = self._normalise(arrays, features)
-        details /= length
         if self.dictionary == "raw":
             return {**arrays, "low": features, "high": details}
         # Pixel error would weight patches by their contrast, but strong ones are too few to fit
@@ -135,11 +129,12 @@ class SparseCoding(Stage):
     ) -> tuple[High, Diagnostics]:
         """Rebuild every patch of the estimate from the high-resolution dictionary."""
         grid = self.grid(degradation.scale)
-        slopes = jnp.moveaxis(extract(derivatives(estimate), grid), 1, 3)
-        features, length = self._normalise(arrays, slopes.reshape(*slopes.shape[:3], -1))
-        inputs = (features, length, self._base(estimate))
+        features = gradient_features(estimate, grid)
+        features, length = unit_features(features, self.contrast_floor, arrays.get("axes"))
+        pixels = extract(estimate, Grid(self.patch, self.stride))
+        inputs = (features, length, self._base(pixels.reshape(*pixels.shape[:3], -1)))
         if self.schedule == "raster":
-            patches, notes = raster_scan(partial(self._solve, arrays), inputs, grid)
+            patches, notes = raster_scan(partial(self._solve, arrays), inputs, grid, (0, 1, 0))
         else:
             flat = jax.tree.map(lambda x: x.reshape(-1, x.shape[-1]), inputs)
             patches, notes = jax.tree.map(
@@ -152,23 +147,16 @@ class SparseCoding(Stage):
     def _sampled(self) -> int:
         return self.atoms if self.dictionary == "raw" else max(self.samples, self.atoms)
 
-    def _base(self, estimate: High) -> Float[Array, "batch R C pixels"]:
+    def _base(self, pixels: Float[Array, "*batch pixels"]) -> Array:
         """Return the part of each patch that the dictionary does not supply."""
-        pixels = extract(estimate, Grid(self.patch, self.stride))
-        pixels = pixels.reshape(*pixels.shape[:3], -1)
         if self.target == "residual":
             return pixels
         return jnp.broadcast_to(pixels.mean(axis=-1, keepdims=True), pixels.shape)
 
-    def _normalise(self, arrays: Arrays, features: Array) -> tuple[Array, Array]:
-        floor = features.shape[-1] * self.contrast_floor**2
-        if self.dimensions:
-            features = einsum("...i,ij->...j", features, arrays["axes"])
-        length = jnp.sqrt(jnp.sum(features**2, axis=-1, keepdims=True) + floor)
-        return features / length, length
-
-    def _code(self, atoms: Array, signals: Array, weights: Array | None = None) -> SparseCodes:
-        return lasso(
+    def _code(
+        self, atoms: Array, signals: Array, weights: Array | None = None
+    ) -> Solution[SparseCodes]:
+        return lasso.solve(
             atoms,
             signals,
             self.sparsity,
@@ -191,42 +179,27 @@ class SparseCoding(Stage):
         signals, length, base = inputs
         atoms, weights = arrays["low"], None
         if earlier is not None and known is not None:
-            overlap = leading_overlap(Grid(self.patch, self.stride))
+            overlap = Grid(self.patch, self.stride).leading_overlap
             atoms = jnp.hstack([atoms, arrays["high"][:, overlap]])
             weights = jnp.hstack([jnp.ones_like(signals), self.agreement * known])
-            signals = jnp.hstack([signals, (earlier - base[:, overlap]) / length])
-        codes = self._code(atoms, signals, weights)
+            signals = jnp.hstack([signals, known * (earlier - base[:, overlap]) / length])
+        solution = self._code(atoms, signals, weights)
+        codes = solution.value
         notes = {"atoms_used": jnp.sum(codes.values != 0, axis=1), "violation": codes.violation}
-        return base + length * codes.combine(arrays["high"]), notes
+        detail = codes.combine(arrays["high"]).astype(base.dtype)
+        return base + length * detail, notes | solution.notes
 
 
 @jax.jit
-def _sample(
+def _examples(
     stage: SparseCoding, degradation: Operator, key: PRNGKeyArray, estimates: High, faces: High
-) -> tuple[Array, Array]:
-    """Return features and details of patches at random positions, in random order."""
-    wanted = stage._sampled
-    each = -(-wanted // len(faces))
-    order_key, face_key = jax.random.split(key)
-    face_keys = jax.random.split(face_key, len(faces))
-    grid = stage.grid(degradation.scale)._replace(stride=1)
-    square = jnp.arange(stage.patch)
-
-    def from_face(face: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-        face_key, estimate, truth = face
-        # One position from each stretch, so that no atom is there twice.
-        ends = [grid.count(size) for size in truth.shape]
-        stretch = ends[0] * ends[1] / each
-        starts = (np.arange(each) * stretch).astype(np.int32)
-        places = starts + jax.random.randint(face_key, (each,), 0, int(stretch))
-        top, left = jnp.divmod(places[:, None, None], ends[1])
-        slopes = jnp.moveaxis(grid.pad(derivatives(estimate)), 0, -1)
-        features = jnp.moveaxis(slopes[top + grid.taps[:, None], left + grid.taps], -1, 1)
-        pair = Grid(stage.patch, 1).pad(jnp.stack([estimate, truth]))
-        rough, sharp = pair[:, top + square[:, None], left + square].reshape(2, each, -1)
-        base = rough if stage.target == "residual" else sharp.mean(axis=1, keepdims=True)
-        return features.reshape(each, -1), sharp - base
-
-    pairs = map_pieces(jax.vmap(from_face), (face_keys, estimates, faces), 5 * faces[0].size)
-    order = jax.random.permutation(order_key, each * len(faces))[:wanted]
-    return jax.tree.map(lambda x: x.reshape(-1, x.shape[-1])[order], pairs)
+) -> tuple[Arrays, Array, Array, Array]:
+    """Return F's principal axes, and random patches' unit features, details and lengths."""
+    grid, arrays = stage.grid(degradation.scale), {}
+    features, rough, sharp = sample_patches(key, estimates, faces, grid, stage._sampled)
+    if stage.dimensions:
+        axes = jnp.linalg.eigh(einsum("ni,nj->ij", features, features))[1]
+        arrays["axes"] = axes[:, -stage.dimensions :]
+    features, length = unit_features(features, stage.contrast_floor, arrays.get("axes"))
+    base = stage._base(rough if stage.target == "residual" else sharp)
+    return arrays, features, (sharp - base) / length, length

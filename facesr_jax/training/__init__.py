@@ -2,5 +2,6 @@
 
 from facesr_jax.training.fitting import fit
 from facesr_jax.training.identity import empty_roster, identity_loss
+from facesr_jax.training.parameters import constraints
 from facesr_jax.training.photographs import Photographs, fit_restorer
 from facesr_jax.training.tuning import tune

@@ -48,6 +48,7 @@ def fit(
     labels: Sequence[Any] | np.ndarray | None = None,
     files: Sequence[str] = (),
     false_accepts: float = 0.05,
+    uncertainty: bool = True,
     log: PathLike | None = None,
     checkpoint: PathLike | None = None,
     resume: bool = False,
@@ -68,6 +69,8 @@ def fit(
             on estimates made from the same person's other photographs.
         files: Each face's name in messages. A gallery keeps them.
         false_accepts: The share of strangers that `recognize` may name.
+        uncertainty: Whether to measure how large the model's errors are, so that `explain`'s map
+            has their size. It takes a few seconds, and may fit a stage once more.
         log: A file that gains JSON lines with `step`, `loss` and held-out `psnr`.
         checkpoint: A file that keeps the training's state, as it goes and on SIGTERM.
         resume: Whether to carry on from `checkpoint`, if that exists.
@@ -127,8 +130,8 @@ def fit(
         mean_face=stream.mean_face,
         learned_from=tuple(dict.fromkeys(learned_from)),
     )
-    uncertainty = measured_at_fit(stages_key, model, training)
-    return calibrate(dataclasses.replace(model, uncertainty=uncertainty))
+    sizes = measured_at_fit(stages_key, model, training) if uncertainty else None
+    return calibrate(dataclasses.replace(model, uncertainty=sizes))
 
 
 def _checked_config(stages: Any, degradation: Operator | None) -> Config:

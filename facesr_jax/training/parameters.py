@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 from jaxtyping import Array
 
 from facesr_jax.model import Model
@@ -40,6 +41,14 @@ class Parameter(NamedTuple):
         if self.is_setting:
             return jnp.clip(offset, *jnp.log(jnp.array([self.least, self.most]) / unit) / self.rate)
         return jnp.clip(offset, (self.least - start) / unit, (self.most - start) / unit)
+
+    def allowed_update(self, start: Array, update: Array) -> Array:
+        """Shorten an update so that the leaf stays in range, and a positive setting positive."""
+        least = jnp.maximum(self.least, start / 10) if self.is_setting else self.least
+        update = jnp.clip(update, least - start, self.most - start)
+        # Their sum may still round to just past a limit.
+        is_past = (start + update < least) | (start + update > self.most)
+        return jnp.where(is_past, jnp.nextafter(update, 0), update)
 
     def _unit(self, start: Array) -> Array:
         if self.is_setting:
@@ -89,6 +98,24 @@ def choose_parameters(model: Model, names: Sequence[str] | None) -> list[Paramet
             "this model has nothing to tune; fit another config, or name what to train"
         )
     return parameters
+
+
+def constraints(model: Model, train: Sequence[str] | None = None) -> optax.GradientTransformation:
+    """Return `tune`'s mask and limits for a loop of your own. Put it last in an `optax.chain`.
+
+    It takes updates of a whole model. It zeroes those of every leaf that `train` does not name, as
+    for `tune`, and keeps settings positive and in range, and the NMF basis non-negative.
+    """
+    chosen = choose_parameters(model, train)
+
+    def constrain(updates: Any, current: Any) -> Any:
+        if current is None:
+            raise ValueError("constraints need the model: call update(gradient, state, model)")
+        (wanted, structure), leaves = jax.tree.flatten(updates), jax.tree.leaves(current)
+        allowed = {x.leaf: x.allowed_update(leaves[x.leaf], wanted[x.leaf]) for x in chosen}
+        return structure.unflatten(allowed.get(n, jnp.zeros_like(x)) for n, x in enumerate(wanted))
+
+    return optax.stateless(constrain)
 
 
 def moved(model: Model, parameters: Sequence[Parameter], offsets: Sequence[Array]) -> Model:

@@ -181,7 +181,7 @@ def test_tune_trains_the_named_setting(facesr):
         ("fit train --out mrf.npz/m", ["mrf.npz is not a folder"]),
         ("fit train --out m --config fancy", ["fancy", "huang"]),
         ("fit train --out m --set efort=2", ["efort", "effort"]),
-        ("fit train --out m --scale 9", ["scale", "2 to 8"]),
+        ("fit train --out m --scale 17", ["scale", "2 to 16"]),
         ("fit train --out m --degradation blurry", ["blurry", "gaussian"]),
         ("fit train --out m --labels names", ["names", "prefix"]),
         ("fit train --out m --size 100", ["--size", "112x92"]),

@@ -25,7 +25,7 @@ def test_a_config_as_windows_saves_it(tmp_path):
         (CONFIG.replace("PatchMRF", "os.system").encode(), "stage type 'os.system'"),
         (CONFIG.replace("stages", "stage").encode(), "key 'stage'"),
         (CONFIG.replace("0.25", "0,25").encode(), "not valid TOML.*line 5"),
-        (CONFIG.replace("= 2", "= 9").encode(), "from 2 to 8"),
+        (CONFIG.replace("= 2", "= 17").encode(), "from 2 to 16"),
         (CONFIG.replace("0.25", "[1, [2]]").encode(), "damping must be a number"),
         (CONFIG.encode("utf-16"), "save it as UTF-8"),
         (b"", r"\[\[stages\]\]"),

@@ -22,7 +22,7 @@ def pillow(image, shape, method):
     return np.asarray(Image.fromarray(image).resize(shape[::-1], method))
 
 
-@pytest.mark.parametrize("scale", range(2, 9))
+@pytest.mark.parametrize("scale", [*range(2, 9), 16])
 def test_bicubic_and_area_agree_with_pillow(scale, random):
     image = random.random((5 * scale, 7 * scale), np.float32)
     for kind, method in (("bicubic", Image.BICUBIC), ("area", Image.BOX)):
@@ -89,7 +89,7 @@ def test_mirror_flips_the_input(kind, scale, random):
     ("degradation", "message"),
     [
         (fs.Degradation(4, "bilinear"), "choose from"),
-        (fs.Degradation(1), "2 to 8"),
+        (fs.Degradation(1), "2 to 16"),
         (fs.Degradation(3), "no multiple"),
         (fs.Degradation(4, "gaussian", np.ones(8)), "blur must be one number"),
         (fs.Degradation(damage=fs.RandomDamage(jpeg_share=1.0)), "only for the kind unknown"),

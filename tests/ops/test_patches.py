@@ -6,7 +6,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from facesr_jax import ops
-from facesr_jax.ops.wavefront import leading_overlap
 
 
 @given(st.integers(1, 20), st.integers(1, 20), st.integers(1, 9), st.integers(0, 8))
@@ -43,7 +42,7 @@ def test_wavefronts_give_the_raster_scans_answer(patch, stride, rows, columns, r
     total, count = np.zeros((2, 40, 40)), np.zeros((40, 40))
     for i, j in np.ndindex(rows, columns):
         here = np.s_[..., i * stride : i * stride + patch, j * stride : j * stride + patch]
-        assert set(np.flatnonzero(count[here])) <= set(leading_overlap(grid))
+        assert set(np.flatnonzero(count[here])) <= set(grid.leading_overlap)
         earlier = (total[here] / np.maximum(count[here], 1)).reshape(2, -1)
         expected = inputs[:, i, j] + np.sin(earlier.sum(axis=-1, keepdims=True))
         np.testing.assert_allclose(made[:, i, j], expected, atol=1e-3)

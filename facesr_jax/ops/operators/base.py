@@ -4,10 +4,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.sparse.linalg import cg
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
 from facesr_jax.ops.resizing import enlarge
+from facesr_jax.solvers.linear import conjugate_gradients
+from facesr_jax.solvers.solution import Solution
+
+MOST_SCALE = 16
 
 High = Float[Array, "*batch H W"]
 Low = Float[Array, "*batch_and_frames h w"]
@@ -104,20 +107,22 @@ class Operator:
         The ridge is `noise_to_signal`, so a residual that noise accounts for is mostly left alone,
         and at least so large that nothing is amplified much.
         """
+        return self.projection(estimate, low).value
+
+    def projection(self, estimate: High, low: Low, *, tolerance: float = 0.0) -> Solution[High]:
+        """Return `project` as a `Solution`. The error is its linear system's relative residual."""
         residual = self.residual(estimate, low)
         ridge = self.noise_to_signal(residual) + _LEAST_RIDGE
         ridge *= self._largest_power(residual)
 
-        def solve(right: Array, ridge: Array) -> Array:
-            def product(z: Array) -> Array:
-                return self(self.adjoint(z)).astype(z.dtype) + ridge * z
-
-            tolerance = jnp.finfo(right.dtype).eps
-            return cg(product, right, tol=tolerance, maxiter=_PROJECTION_STEPS)[0]
-
-        each = residual.reshape(-1, *residual.shape[self.own_axes(residual)[0] :])
-        weights = jax.vmap(solve)(each, ridge.ravel()).reshape(residual.shape)
-        return estimate + self.adjoint(weights)
+        solution = conjugate_gradients(
+            lambda z: self(self.adjoint(z)).astype(z.dtype) + ridge * z,
+            residual,
+            self.own_axes(residual),
+            steps=_PROJECTION_STEPS,
+            tolerance=tolerance,
+        )
+        return solution.holding(estimate + self.adjoint(solution.value))
 
     def residual(self, estimate: High, low: Low) -> Low:
         """Return low - M estimate."""

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
-from facesr_jax.ops.operators.base import High, Low, Operator, as_floats
+from facesr_jax.ops.operators.base import MOST_SCALE, High, Low, Operator, as_floats
 from facesr_jax.settings import fixed, floats, pytree, traced
 
 
@@ -21,7 +21,7 @@ class Convolution(Operator):
     """
 
     kernel: Float[ArrayLike, "rows columns"] = floats()
-    scale: int = fixed(4, most=8)
+    scale: int = fixed(4, most=MOST_SCALE)
     noise: float = traced(0.0, most=255)
 
     non_negative = ("kernel",)

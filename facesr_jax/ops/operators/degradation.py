@@ -9,10 +9,11 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from facesr_jax.kernels import einsum
 from facesr_jax.ops.linear import separable
-from facesr_jax.ops.operators.base import High, Low, Operator, as_floats
+from facesr_jax.ops.operators.base import MOST_SCALE, High, Low, Operator, as_floats
 from facesr_jax.ops.operators.damage import Damage, RandomDamage
 from facesr_jax.ops.resizing import cubic, enlarge, gaussian_matrix, resize_matrix
 from facesr_jax.settings import fixed, pytree, traced, unknown_name
+from facesr_jax.solvers.solution import Solution, Statistics
 
 Kind = Literal["bicubic", "gaussian", "area", "mean-bicubic", "unknown"]
 
@@ -34,7 +35,7 @@ class Degradation(Operator):
         damage: What the kind `unknown` draws its inputs from.
     """
 
-    scale: int = fixed(4, least=2, most=8)
+    scale: int = fixed(4, least=2, most=MOST_SCALE)
     kind: Kind = fixed("bicubic")
     blur: float = traced(1.6, least=0.1, most=64)
     noise: float = traced(0.0, most=255)
@@ -103,10 +104,10 @@ class Degradation(Operator):
             return _mean_bicubic_matrix(size, self.scale)
         return resize_matrix(size, reduced, "area" if self.kind == "area" else "bicubic")
 
-    def project(self, estimate: High, low: Low) -> High:
+    def projection(self, estimate: High, low: Low, *, tolerance: float = 0.0) -> Solution[High]:
         """Return the projection, solved exactly in the eigenvectors of M's two factors."""
         if not self._is_separable:
-            return super().project(estimate, low)
+            return super().projection(estimate, low, tolerance=tolerance)
         residual = low - self(estimate)
         # Scaled so that M Mᵀ passes a constant image unchanged.
         factors = [self.matrix(size) * self.scale**0.5 for size in estimate.shape[-2:]]
@@ -122,7 +123,9 @@ class Degradation(Operator):
         weights = jax.lax.custom_linear_solve(
             lambda z: separable(z, *grams) + ridge * z, residual, solve, symmetric=True
         )
-        return estimate + self.scale**2 * self.adjoint(weights)
+        error = 0 * jax.lax.stop_gradient(weights).sum(axis=(-2, -1))  # NaN if the input held one
+        stats = Statistics(jnp.ones_like(error, jnp.int32), error)
+        return Solution(estimate + self.scale**2 * self.adjoint(weights), error == 0, stats)
 
     def simulate(self, key: PRNGKeyArray, high: High) -> Low:
         """Return inputs as a file would hold them: reduced, with noise, clipped, in 8 bits."""
@@ -152,9 +155,9 @@ class Degradation(Operator):
         """Make the checks that `fit` would have made, for a degradation that is used without it."""
         if self.kind not in get_args(Kind):
             raise unknown_name("Degradation.kind", self.kind, get_args(Kind))
-        if self.scale not in range(2, 9):
+        if self.scale not in range(2, MOST_SCALE + 1):
             raise ValueError(
-                f"Degradation.scale must be a whole number from 2 to 8, not {self.scale}"
+                f"Degradation.scale must be a whole number from 2 to {MOST_SCALE}, not {self.scale}"
             )
         for name in ("blur", "noise"):
             if shape := jnp.shape(jnp.asarray(getattr(self, name))):

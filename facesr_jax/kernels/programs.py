@@ -1,0 +1,45 @@
+"""Let a process reuse the programs that earlier ones traced, which JAX's own cache does not keep."""
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+from jaxtyping import Array
+
+Store = Callable[[str, Callable[[], bytes]], bytes]
+"""Returns the bytes that it keeps for a description, after making them if it has none."""
+
+_stores: list[Store] = []
+
+
+@contextmanager
+def keeping_programs(store: Store) -> Iterator[None]:
+    """Have `kept` functions use a store. It must tell versions of the code apart."""
+    _stores.append(store)
+    try:
+        yield
+    finally:
+        _stores.pop()
+
+
+def kept(function: Callable[..., tuple[Array, ...]]) -> Callable[..., tuple[Array, ...]]:
+    """Return a function that is not traced if a store has its program for such arguments."""
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> tuple[Array, ...]:
+        if not _stores or jax.device_count() > 1:
+            return function(*arguments)
+        leaves, structure = jax.tree.flatten(arguments)
+        types = [jax.typeof(x) for x in leaves]
+
+        def exported() -> bytes:
+            flat = jax.jit(lambda *leaves: function(*structure.unflatten(leaves)))
+            shapes = (jax.ShapeDtypeStruct(x.shape, x.dtype, weak_type=x.weak_type) for x in types)
+            return bytes(jax.export.export(flat)(*shapes).serialize())
+
+        about = function.__qualname__, structure, types, jax.default_backend()
+        return jax.export.deserialize(bytearray(_stores[-1](repr(about), exported))).call(*leaves)
+
+    return call
