@@ -1,4 +1,4 @@
-"""Outside `jit`, a solver or an op is compiled at its first call and never again."""
+"""What holds for every public solver and op: one compilation, and its type of float."""
 
 import jax
 import numpy as np
@@ -51,6 +51,13 @@ CALLS = {
     "enlarge": lambda x, _: ops.enlarge(x, 2),
     "extract": lambda x, _: ops.extract(x, GRID),
     "gaussian_blur": ops.gaussian_blur,
+    "gradient_features": lambda x, _: ops.gradient_features(x, GRID),
+    "log_compatibility": lambda x, w: ops.log_compatibility(x.reshape(2, 2, 1, 4, 4), GRID, w),
+    "log_evidence": lambda x, w: ops.log_evidence(x, GRID, w),
+    "patch_votes": lambda x, _: ops.patch_votes(np.int32(x[None]), x[None], x),
+    "sample_patches": lambda x, _: ops.sample_patches(KEY, x[None], x[None], GRID, 2),
+    "subspace_map": lambda x, w: ops.subspace_map(x[None], x[:2, :2], BICUBIC, smoothness=w),
+    "unit_features": ops.unit_features,
     "laplacian": lambda x, _: ops.laplacian(x),
     "luma": lambda x, _: ops.luma(jax.device_put(x[:, :3])),
     "normalised_band": lambda x, w: ops.normalised_band(x, cutoff=w, floor=w),
@@ -61,7 +68,43 @@ CALLS = {
 
 
 def test_the_calls_here_cover_every_public_name():
-    assert CALLS.keys() == {*solvers.__all__, *ops.__all__}
+    assert CALLS.keys() == {*solvers.__all__, *ops.__all__} - {"Solution", "Statistics"}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "assemble",
+        "bilateral",
+        "derivatives",
+        "enlarge",
+        "extract",
+        "gaussian_blur",
+        "gradient_features",
+        "laplacian",
+        "log_compatibility",
+        "log_evidence",
+        "normalised_band",
+        "resize",
+        "soft_threshold",
+        "Degradation",
+        "luma",
+        "warp",
+    ],
+)
+@pytest.mark.parametrize("given", [jax.numpy.bfloat16, np.float64])
+def test_an_op_keeps_the_type_of_float_unless_it_needs_more(name, given):
+    with jax.enable_x64(given == np.float64):
+        made = jax.eval_shape(lambda x: CALLS[name](x, 0.3), jax.numpy.ones((8, 8), given))
+    expected = np.promote_types(given, np.float32) if name in ("luma", "warp") else given
+    assert {x.dtype for x in jax.tree.leaves(made)} == {np.dtype(expected)}
+
+
+@pytest.mark.parametrize("name", ["bilateral", "derivatives", "extract", "laplacian"])
+def test_a_nan_spoils_only_its_surroundings_in_a_local_op(name):
+    x = np.ones((8, 8), np.float32)
+    x[0, 0] = np.nan
+    assert 0 < np.isnan(CALLS[name](x, 0.3)).mean() < 0.3
 
 
 @pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)

@@ -1,4 +1,4 @@
-"""Let a process reuse the programs that earlier ones traced, which JAX's own cache does not keep."""
+"""Let a process reuse the programs that earlier ones traced. JAX's own cache starts after that."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -35,7 +35,7 @@ def kept(function: Callable[..., tuple[Array, ...]]) -> Callable[..., tuple[Arra
         types = [jax.typeof(x) for x in leaves]
 
         def exported() -> bytes:
-            flat = jax.jit(lambda *leaves: function(*structure.unflatten(leaves)))
+            flat = jax.jit(lambda *leaves: function(*jax.tree.unflatten(structure, leaves)))
             shapes = (jax.ShapeDtypeStruct(x.shape, x.dtype, weak_type=x.weak_type) for x in types)
             return bytes(jax.export.export(flat)(*shapes).serialize())
 

@@ -28,17 +28,23 @@ _ROWS_AT_ONCE = 4
 
 def has_scalar_loops() -> bool:
     """Return whether problems are best solved one at a time, and not all in step."""
-    return is_for_cpu()
+    # XLA cannot split such a kernel among devices, so each must be given its own problems.
+    is_alone = jax.local_device_count() == 1 or jax.sharding.get_abstract_mesh().are_all_axes_manual
+    return is_for_cpu() and is_alone
 
 
 def as_one_kernel(function: Callable[..., T]) -> Callable[..., T]:
     """Return a function of arrays, marked as XLA marks the small loops that it compiles whole."""
+    barrier = jax.lax.optimization_barrier
+    kernel = jax.jit(lambda *arguments: barrier((function(*arguments), arguments)))
 
     @jax.custom_batching.sequential_vmap
     def marked(*arguments: Any) -> T:
-        (first, *rest), structure = jax.tree.flatten(jax.jit(function)(*arguments))
+        # XLA aborts on such a kernel if an argument is left unused, as a constant would be.
+        made = kernel(*barrier(arguments))
+        (first, *rest), structure = jax.tree.flatten(made)
         first = set_xla_metadata(first, xla_cpu_small_call="true", inlineable="false")
-        return structure.unflatten([first, *rest])
+        return barrier(jax.tree.unflatten(structure, [first, *rest]))[0]
 
     return marked
 
@@ -106,18 +112,25 @@ def corner_product(vector: Array, matrix: Float[Array, "k k"], count: Any) -> Ar
     return _over_blocks(count, block, jnp.zeros_like(vector))
 
 
-def corner_update(matrix: Float[Array, "k k"], weight: Array, vector: Array, count: Any) -> Array:
-    """Return such a matrix plus `weight * outer(vector, vector)`."""
+def corner_update(matrix: Float[Array, "k k"], left: Array, right: Array, count: Any) -> Array:
+    """Return such a matrix plus `outer(left, right)`."""
 
     def block(column: Any, matrix: Array) -> Array:
         def rows(row: Array, matrix: Array) -> Array:
-            added = weight * stretch(vector, row, _ROWS_AT_ONCE)[:, None] * stretch(vector, column)
+            added = stretch(left, row, _ROWS_AT_ONCE)[:, None] * stretch(right, column)
             corner = [row, column]
             return _with_part(matrix, corner, _part(matrix, corner, list(added.shape)) + added)
 
         return counted(count, rows, matrix, _ROWS_AT_ONCE)
 
     return _over_blocks(count, block, matrix)
+
+
+def with_column(matrix: Float[Array, "k k"], index: Any, column: Array, count: Any) -> Array:
+    """Return such a matrix with one column replaced."""
+    return counted(
+        count, lambda n, x: _with_part(x, [n, index], stretch(column, n, 1)[None]), matrix
+    )
 
 
 def cleared(matrix: Float[Array, "k k"], count: Any) -> Array:

@@ -1,7 +1,8 @@
 """The Lasso's data, and what every way of solving it needs to know of them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
@@ -32,14 +33,15 @@ class Problem(NamedTuple):
     ridge: Array
     resolution: Float[Array, " signals"]
 
+    @property
+    def by_signal(self) -> dict[str, Any]:
+        """The fields that have a row for each signal."""
+        own = {"signals": self.signals, "weights": self.weights, "resolution": self.resolution}
+        return own if self.sparsity.shape[0] == 1 else own | {"sparsity": self.sparsity}
+
     def some(self, rows: Array) -> "Problem":
         """Return the problem of these signals."""
-        return self._replace(
-            signals=self.signals[rows],
-            weights=None if self.weights is None else self.weights[rows],
-            sparsity=self.sparsity if len(self.sparsity) == 1 else self.sparsity[rows],
-            resolution=self.resolution[rows],
-        )
+        return self._replace(**jax.tree.map(lambda x: x[rows], self.by_signal))
 
     def weight_of(self, atoms: Int[Array, "#signals k"]) -> tuple[Array, Array]:
         """Return these atoms' weights, and the units of their violations: [signals, 1 or k]."""

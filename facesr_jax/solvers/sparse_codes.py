@@ -39,7 +39,8 @@ class SparseCodes(NamedTuple):
     @compiled
     def combine(self, dictionary: Float[Array, "atoms d"]) -> Float[Array, "signals d"]:
         """Return the weighted sums of any dictionary's rows."""
-        return kernels.materialise(kernels.weighted_rows)(dictionary, self.atoms.T, self.values.T)
+        dictionary, values = as_floats(dictionary, self.values)
+        return kernels.materialise(kernels.weighted_rows)(dictionary, self.atoms.T, values.T)
 
     @compiled
     def dense(self, atoms: int) -> Float[Array, "signals atoms"]:
@@ -107,14 +108,14 @@ def _solved(
     if weights is None and kernels.is_worth_a_gram(len(dictionary), count):
         gram = jax.lax.stop_gradient(whole).whole_gram(padded_count(len(dictionary)))
 
-    def solve(rows: Array) -> Found:
-        problem = whole.some(rows)
+    def solve(own: dict[str, Any]) -> Found:
+        problem = whole._replace(**own)
         found = _on_budget(jax.lax.stop_gradient(problem), gram, schedule)
         if has_budget:
             return _with_gradient(problem, found)
         return _finished(problem, gram, found, schedule)
 
-    *codes, steps = kernels.map_signals(solve, jnp.arange(count), schedule.size, width)
+    *codes, steps = kernels.map_signals(solve, whole.by_signal, schedule.size, width)
     stats = Statistics(steps, jax.lax.stop_gradient(codes[2]))
     return Solution(SparseCodes(*codes), stats.error <= schedule.tolerance, stats)
 
@@ -130,11 +131,8 @@ def _posed(
             f"not {dictionary.shape} and {signals.shape}"
         )
     sparsity, ridge = (jnp.asarray(x, signals.dtype) for x in (sparsity, ridge))
-    given, wanted, sparsity = (
-        sparsity.shape,
-        (signals.shape[0], len(dictionary)),
-        jnp.atleast_2d(sparsity),
-    )
+    given, wanted = sparsity.shape, (signals.shape[0], len(dictionary))
+    sparsity = jnp.atleast_2d(sparsity)
     if len(given) > 2 or any(n not in (1, m) for n, m in zip(sparsity.shape, wanted, strict=True)):
         raise ValueError(
             f"sparsity has the shape {given}; give one number, or [{wanted[1]}] for the atoms, "
@@ -166,10 +164,8 @@ def _on_budget(problem: Problem, gram: Array | None, schedule: Schedule) -> Foun
 
         def solve(rows: Array) -> Found:
             some = problem.some(rows)
-            targets, weights = (
-                einsum("sd,nd->sn", some.signals, padded),
-                some.weight_of(atoms[None]),
-            )
+            targets = einsum("sd,nd->sn", some.signals, padded)
+            weights = some.weight_of(atoms[None])
             return exact_codes(
                 gram, targets, *weights, places=schedule.size, tolerance=schedule.tolerance
             )

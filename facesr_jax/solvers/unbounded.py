@@ -42,10 +42,14 @@ class Signal(NamedTuple):
 
     def solve(self, start: Float[Array, " atoms"], tolerance: float) -> tuple[Array, Array, Array]:
         """Return the minimiser, its violation and the steps taken."""
-        rounding = 4 * jnp.finfo(start.dtype).eps * jnp.abs(self._slope(0 * start)).max()
+        steepest = jnp.abs(self._slope(0 * start)).max()
+        lengths = jnp.sqrt(einsum("nd,d->n", self.dictionary**2, self.weights**2))
 
         def unfinished(state: tuple[Array, Array, Array]) -> Array:
             code, slope, rounds = state
+            # Large coefficients that cancel leave more rounding in a slope than the signal does.
+            terms = jnp.maximum(steepest, jnp.linalg.norm(code * lengths) * lengths.max() / 2)
+            rounding = 4 * jnp.finfo(start.dtype).eps * terms
             allowed = jnp.maximum(tolerance, rounding / self.unit)
             return (self._violations(code, slope) > allowed).any() & (rounds < _MOST_ROUNDS)
 

@@ -106,13 +106,11 @@ class _Rounds(NamedTuple):
                     share = jax.tree.map(partial(jnp.where, is_glance), early, share)
                 state, violation = some.renewed(state.atoms[:size], state.values, share)
                 moving = violation > tolerance
-                if (
-                    kernels.has_scalar_loops()
-                ):  # A full set that is solved exactly can do no better.
+                # A full set that is solved exactly can do no better.
+                if kernels.has_scalar_loops():
                     moving &= ~state.values.all(axis=0)
-                return state._replace(free=state.free & moving), jnp.where(
-                    moving | is_glance, 0, passed + 1
-                )
+                streak = jnp.where(moving | is_glance, 0, passed + 1)
+                return state._replace(free=state.free & moving), streak
 
             state, taken = jax.lax.cond(state.free.any(), descend, lambda x: (x, 0 * steps), state)
             state, passed = jax.lax.cond(number < rounds, checked, lambda x: (x, passed), state)

@@ -9,7 +9,11 @@ import platformdirs
 import pytest
 from jax.experimental.compilation_cache import compilation_cache
 
+import facesr_jax as fs
 from facesr_jax import cli
+from facesr_jax.cli.cache import stored_program
+from facesr_jax.kernels import keeping_programs, kept
+from tests.support import model, probes
 
 
 @pytest.fixture
@@ -45,3 +49,31 @@ def test_the_entries_used_longest_ago_go_past_a_gibibyte(folder, facesr):
         os.utime(folder / f"{name}-cache", (used, 1))
     facesr("--help")
     assert sorted(path.name for path in folder.iterdir()) == ["a-cache", "c-cache"]
+
+
+def test_a_stored_program_is_traced_once_or_again_if_it_is_damaged(folder):
+    jax.config.update("jax_compilation_cache_dir", str(folder))
+    traces = []
+
+    @kept
+    def doubled(x):
+        traces.append(x)
+        return (2 * x,)
+
+    with keeping_programs(stored_program):
+        assert [float(doubled(np.float32(x))[0]) for x in (1, 2)] == [2, 4]
+        assert len(traces) == 1
+        (entry,) = folder.glob("program-*")
+        entry.write_bytes(entry.read_bytes()[:-9])
+        assert [float(doubled(np.float32(x))[0]) for x in (3, 4)] == [6, 8]
+        assert len(traces) == 2
+
+
+def test_a_stored_program_serves_no_other_settings(folder):
+    jax.config.update("jax_compilation_cache_dir", str(folder))
+    models, low = [model("backprojection").replace(steps=n) for n in (1, 2)], probes()[1]
+    with keeping_programs(stored_program):
+        made = np.array([fs.hallucinate_crops(x, list(low)) for x in models])
+    assert len(list(folder.glob("program-*"))) == 2
+    assert np.abs(made[0] - made[1]).max() > 1e-3
+    np.testing.assert_allclose(made[1], fs.hallucinate(models[1], low), atol=1e-5)

@@ -193,6 +193,20 @@ def test_eight_devices_train_and_hallucinate_alike_and_keep_an_inputs_sharding(f
             np.testing.assert_allclose(ours[:6], expected, atol=1e-3)
 
 
+ON_TWO_DEVICES = """
+import jax, numpy as np
+from facesr_jax.solvers import lasso
+halves = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), "x"), jax.P("x"))
+signals = jax.device_put(np.eye(4), halves)
+print(lasso(np.eye(4), signals, 0.25, working_set=2, rounds=1).values.sum(axis=1))
+"""
+
+
+@pytest.mark.oldest
+def test_the_lasso_takes_signals_that_are_split_among_devices():
+    assert output(start(ON_TWO_DEVICES, devices=2)).strip() == "[0.75 0.75 0.75 0.75]"
+
+
 @pytest.mark.oldest
 def test_an_export_runs_without_this_package(facesr):
     fs.save(model("local"), "m")

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.optimize import nnls
-from sklearn.linear_model import ElasticNet
+from sklearn.linear_model import ElasticNet, Lasso
 
 from facesr_jax.kernels import pieces
 from facesr_jax.solvers import lasso, nmf, nonnegative_quadratic
@@ -42,6 +42,36 @@ def test_lasso_meets_its_optimality_conditions(atoms, weighted, parts, random, m
     assert np.abs(slope).max() < 0.1 + 1e-3
     np.testing.assert_allclose(slope[dense != 0], 0.1 * np.sign(dense[dense != 0]), atol=1e-3)
     assert violation.max() < 1e-2
+
+
+@pytest.mark.parametrize("shape", [(40,), (20, 1), (20, 40)], ids=["atoms", "signals", "both"])
+def test_weights_of_their_own_agree_with_scikit_learn_on_rescaled_atoms(shape, random, platform):
+    dictionary, signals = problem(random, 40)
+    sparsity = np.float32(random.uniform(0.03, 0.3, shape))
+    every = np.broadcast_to(sparsity, (20, 40)).astype(float)
+    oracle = Lasso(1 / 12, fit_intercept=False, tol=1e-10, max_iter=10**5)
+    expected = [
+        oracle.fit(dictionary.T / own, np.asarray(signal, float)).coef_ / own
+        for signal, own in zip(signals, every, strict=True)
+    ]
+    # One program serves all three on an accelerator, where it is slow to compile.
+    given = sparsity if platform == "cpu" else np.float32(every)
+    np.testing.assert_allclose(
+        solved(dictionary, signals, given, **THOROUGH)[0], expected, atol=2e-3
+    )
+
+
+def test_weights_in_the_wrong_shape_are_refused(random):
+    with pytest.raises(ValueError, match=r"\[40\] for the atoms, \[20, 1\] for the signals"):
+        lasso(*problem(random, 40), np.ones(20))
+
+
+@pytest.mark.oldest
+@pytest.mark.parametrize("count", [0, 1])
+def test_a_lone_signal_is_solved_and_so_is_none(count, random):
+    dictionary = problem(random, 5)[0]
+    made = lasso(dictionary, dictionary[:count], 0.1, working_set=4).dense(5)
+    np.testing.assert_allclose(made, 0.9 * np.eye(5)[:count], atol=1e-4)
 
 
 @pytest.mark.parametrize("weight", [-0.1, np.nan, np.inf])
@@ -155,6 +185,19 @@ def test_by_default_the_lasso_returns_the_solution(kind, ridge, random):
     assert np.abs(slope).max() < 0.301
     np.testing.assert_allclose(slope[dense != 0], 0.3 * np.sign(dense[dense != 0]), atol=1e-3)
     np.testing.assert_allclose(codes.combine(atoms), dense @ atoms, atol=1e-4)
+
+
+def test_atoms_that_floats_hardly_tell_apart_leave_the_objective_at_its_least(random):
+    places = np.linspace(0, 1, 60)
+    atoms = np.exp(-(((places - np.linspace(0, 1, 200)[:, None]) / 0.1) ** 2))
+    signals = random.standard_normal((2, 200)) @ atoms / 4
+    codes = jax.jit(lasso)(atoms, signals, 0.3, ridge=0.0)
+    for code, signal in zip(np.asarray(codes.values, float), signals, strict=True):
+        # Any feasible point of the dual bounds the least objective from below.
+        residual = signal - code @ atoms
+        dual = residual * min(1, 0.3 / np.abs(atoms @ residual).max())
+        objective = residual @ residual / 2 + 0.3 * np.abs(code).sum()
+        assert objective - (dual @ signal - dual @ dual / 2) < 2e-3 * objective
 
 
 def test_the_default_lassos_gradient_matches_finite_differences(random):

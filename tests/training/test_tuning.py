@@ -2,6 +2,7 @@ import dataclasses
 import json
 
 import chex
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -100,3 +101,23 @@ def test_a_loss_or_a_gradient_that_is_nan_is_an_error(loss):
 def test_bad_choices_are_named(train, message):
     with pytest.raises(ValueError, match=message):
         fs.tune(KEY, model("backprojection"), faces()[0], train=train)
+
+
+def test_constraints_keep_a_loop_of_ones_own_to_what_tune_would_allow(tmp_path):
+    fitted = few(fs.NMFSubspace(rank=6))
+    optimiser = optax.chain(optax.sgd(1e3), fs.constraints(fitted, ["basis", "smoothness"]))
+
+    @jax.jit
+    def step(model, sign):
+        slopes = jax.tree.map(lambda x: sign * jnp.ones_like(x), model)
+        return optax.apply_updates(model, optimiser.update(slopes, optimiser.init(model), model)[0])
+
+    lowered, raised = step(fitted, 1), step(fitted, -1)
+    assert np.abs(lowered.arrays[0]["basis"]).max() == 0
+    assert (
+        0 < lowered.stages[0].smoothness < fitted.stages[0].smoothness < raised.stages[0].smoothness
+    )
+    assert lowered.stages[0].strength == raised.stages[0].strength == fitted.stages[0].strength
+    chex.assert_trees_all_close(raised.recogniser, fitted.recogniser)
+    fs.save(raised, tmp_path / "model")
+    assert fs.load(tmp_path / "model").stages[0].smoothness == raised.stages[0].smoothness
