@@ -21,7 +21,7 @@ from facesr_jax.kernels.pieces import faces_at_once, map_chunks, map_faces, map_
 from facesr_jax.kernels.platforms import targeting
 from facesr_jax.kernels.products import einsum, matmul, pair_distances, screening_error
 from facesr_jax.kernels.programs import keeping_programs, kept
-from facesr_jax.kernels.scalar_loops import has_scalar_loops
+from facesr_jax.kernels.scalar_loops import has_scalar_loops, without_scalar_loops
 from facesr_jax.kernels.search import (
     best_rows,
     is_worth_screening,

@@ -7,6 +7,7 @@ stand in for those.
 
 import functools
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 import jax
@@ -25,12 +26,19 @@ BLOCK = 64
 _LANES = 16
 _ROWS_AT_ONCE = 4
 
+_is_allowed = jax.make_user_context(True)
+
 
 def has_scalar_loops() -> bool:
     """Return whether problems are best solved one at a time, and not all in step."""
     # XLA cannot split such a kernel among devices, so each must be given its own problems.
     is_alone = jax.local_device_count() == 1 or jax.sharding.get_abstract_mesh().are_all_axes_manual
-    return is_for_cpu() and is_alone
+    return is_for_cpu() and is_alone and _is_allowed.value
+
+
+def without_scalar_loops() -> AbstractContextManager[Any]:
+    """Trace for symbolic shapes. JAX drops the mark of `as_one_kernel` when it fills those in."""
+    return _is_allowed(False)
 
 
 def as_one_kernel(function: Callable[..., T]) -> Callable[..., T]:

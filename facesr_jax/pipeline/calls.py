@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from facesr_jax.checks import as_inputs, check_operator
-from facesr_jax.kernels import keeping_sharding, map_faces, targeting
+from facesr_jax.kernels import keeping_sharding, map_faces, targeting, without_scalar_loops
 from facesr_jax.ops.operators import Operator
 from facesr_jax.pipeline.core import Explanation, Pipeline
 from facesr_jax.pipeline.prepared import Prepared
@@ -77,7 +77,7 @@ def export(
     inputs = jax.ShapeDtypeStruct((*jax.export.symbolic_shape("batch"), *shape), jnp.float32)
     # The barrier stops the compiler from slowly folding the model's arrays as constants.
     run = jax.jit(lambda low: function(jax.lax.optimization_barrier(pipeline), low))
-    with targeting(platforms or [jax.export.default_export_platform()]):
+    with targeting(platforms or [jax.export.default_export_platform()]), without_scalar_loops():
         return jax.export.export(run, platforms=platforms)(inputs)
 
 
