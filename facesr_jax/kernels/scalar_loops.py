@@ -152,12 +152,18 @@ def _over_blocks(count: Any, block: Callable[[Any, Array], Array], x: Array) -> 
 
 
 def _folded(combine: Callable[[Array, Array], Array], x: Array) -> Array:
-    return functools.reduce(combine, (x[n : n + _LANES] for n in range(0, len(x), _LANES)))
+    """Combine whole vectors. The barrier keeps a reduction from taking them apart again."""
+    parts = (x[n : n + _LANES] for n in range(0, len(x), _LANES))
+    return jax.lax.optimization_barrier(functools.reduce(combine, parts))
 
 
 def total(x: Array) -> Array:
     """Return `x.sum()`."""
-    return _folded(jnp.add, x).sum()
+    x = _folded(jnp.add, x)
+    # A sum in halves waits for four additions, and one in order for fifteen.
+    while len(x) > 1:
+        x = add_up(jnp.split(x, 2))
+    return x[0]
 
 
 def greatest(x: Array) -> Array:

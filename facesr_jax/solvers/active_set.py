@@ -17,7 +17,7 @@ from facesr_jax.solvers.inverse_factor import InverseFactor
 from facesr_jax.solvers.lasso_problem import Found
 
 # Between two looks at all atoms, those enter that still have this share of the worst violation.
-_WORTH_ENTERING = 0.25
+_WORTH_ENTERING = 0.15
 _MOST_REFUSALS = 3
 # What an atom adds to those in use is taken to be at least so many roundings of its square.
 _LEAST_NOVELTY = 8
