@@ -87,5 +87,5 @@ def _results(
 
 
 @jax.jit
-def _scores(images: np.ndarray, truth: np.ndarray) -> tuple[jax.Array, jax.Array]:
+def _scores(images: jax.Array, truth: jax.Array) -> tuple[jax.Array, jax.Array]:
     return psnr(quantise(images), truth).mean(), ssim(quantise(images), truth).mean()

@@ -10,7 +10,7 @@ from facesr_jax.kernels import prime_at_most
 from facesr_jax.model import Model
 from facesr_jax.recognition import Matcher, similarity
 from facesr_jax.settings import fixed, pytree
-from facesr_jax.stages import Voter
+from facesr_jax.stages import SparseCoding, Voter
 from facesr_jax.stages.patch_search import PatchSearch
 
 _RENAMED_WEIGHTS = {"doubt": "error", "doubt_exit": "error_exit"}
@@ -71,11 +71,14 @@ def with_isolation(model: Model) -> Model:
     return dataclasses.replace(model, recogniser=dataclasses.replace(old, calibration=calibration))
 
 
-def counting_groups_as_saved(kind: type, settings: dict[str, Any]) -> type:
-    """Return the type for a part's settings, from which this takes `prime_groups`.
+def behaving_as_saved(kind: type, settings: dict[str, Any]) -> type:
+    """Return the type for a part's settings, and fill in or take out what has changed since.
 
     A patch stage lowers its number of groups to a prime. Files can hold ones that did not.
     """
+    if issubclass(kind, SparseCoding) and "solver" not in settings:
+        # FISTA gave the pictures, and only a tight tolerance makes them the exact solver's too.
+        settings["solver"] = "auto" if settings.get("tolerance", 1) <= 1e-4 else "fista"
     is_plain = issubclass(kind, PatchSearch) and not settings.pop("prime_groups", True)
     return _with_plain_groups(kind) if is_plain else kind
 

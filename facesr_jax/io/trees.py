@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from facesr_jax.io.migrations import counting_groups_as_saved
+from facesr_jax.io.migrations import behaving_as_saved
 from facesr_jax.io.types import SHIPPED, Types, is_shipped
 from facesr_jax.settings import is_part, setting_values, unknown_name, with_settings
 from facesr_jax.stages import named_leaves, thawed
@@ -79,7 +79,7 @@ def decode(
         case {"type": name, "settings": settings}:
             kind = _find(name, own if node.get("own") else SHIPPED)
             settings = {key: inner(x) for key, x in settings.items()}
-            return build(counting_groups_as_saved(kind, settings), settings)
+            return build(behaving_as_saved(kind, settings), settings)
         case {"leaves": items}:
             leaves, structure = inner(items), skeleton()
             names = named_leaves(structure)

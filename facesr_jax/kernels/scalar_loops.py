@@ -37,7 +37,7 @@ def has_scalar_loops() -> bool:
 
 
 def without_scalar_loops() -> AbstractContextManager[Any]:
-    """Trace for symbolic shapes. JAX drops the mark of `as_one_kernel` when it fills those in."""
+    """Solve problems in step, on a CPU too."""
     return _is_allowed(False)
 
 

@@ -80,12 +80,13 @@ def violating_atoms(
     count, columns, signals = len(dictionary), residual.T, jnp.arange(len(residual))
     groups, (part, parts) = min(max(wanted, _GROUPS), count), share
     span = -(-count // (parts * groups)) * groups
-    first, end = part * span, jnp.minimum((part + 1) * span, count)
+    first = part * span
     most = _GROUPS if is_for_cpu() else min(chunk_size(groups * len(residual)), _MOST_GROUP_DEPTH)
-    tile = groups * -(-count // (groups * -(-count // (groups * most))))
+    reach = span if isinstance(parts, int) else count
+    tile = groups * -(-reach // (groups * -(-reach // (groups * most))))
 
     def with_tile(number: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
-        start = first + number * tile
+        start = jnp.int32(first + number * tile)
         rows = start + jnp.arange(tile, dtype=jnp.int32)
         pull = einsum("nd,ds->ns", jnp.take(dictionary, rows, axis=0, mode="clip"), columns)
         if rescale:
@@ -98,8 +99,8 @@ def violating_atoms(
         return jax.tree.map(partial(jnp.where, is_better), found, best)
 
     zeros = jnp.zeros((groups, len(residual)), residual.dtype)
-    tiles = 1 if tile >= count else jnp.int32(-((first - end) // tile))
-    return jax.lax.fori_loop(jnp.int32(0), tiles, with_tile, (zeros, zeros.astype(jnp.int32)))
+    tiles = -(-span // tile)
+    return jax.lax.fori_loop(0, tiles, with_tile, (zeros, zeros.astype(jnp.int32)))
 
 
 def interleave(

@@ -77,6 +77,7 @@ def export(
     inputs = jax.ShapeDtypeStruct((*jax.export.symbolic_shape("batch"), *shape), jnp.float32)
     # The barrier stops the compiler from slowly folding the model's arrays as constants.
     run = jax.jit(lambda low: function(jax.lax.optimization_barrier(pipeline), low))
+    # When JAX fills the batch size in, it drops the mark that makes scalar loops one kernel.
     with targeting(platforms or [jax.export.default_export_platform()]), without_scalar_loops():
         return jax.export.export(run, platforms=platforms)(inputs)
 

@@ -4,7 +4,7 @@ from typing import Literal, get_args
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from facesr_jax.kernels import compiled, matmul
 from facesr_jax.solvers.arguments import as_floats
@@ -51,7 +51,7 @@ def nmf(
     rank: int,
     iterations: int,
     updates: Updates = "accelerated",
-    envelope: Float[Array, "rank n"] | None = None,
+    envelope: Float[ArrayLike, "rank n"] | None = None,
     tolerance: float = 1e-4,
 ) -> Solution[tuple[Float[Array, "samples rank"], Float[Array, "rank n"]]]:
     """Minimise |data - codes @ basis|² over non-negative factors, and return both.
@@ -70,7 +70,7 @@ def nmf(
     codes = size * jax.random.uniform(codes_key, (rank, data.shape[0]), data.dtype, 0.01)
     basis = size * jax.random.uniform(basis_key, (rank, data.shape[1]), data.dtype, 0.01)
     if envelope is not None:
-        basis *= (envelope / envelope.mean()).astype(data.dtype)
+        basis *= jnp.asarray(envelope / jnp.mean(envelope), data.dtype)
 
     def improve(factor: Array, other: Array, targets: Array, steps: int) -> Array:
         gram = matmul(other, other.T)

@@ -90,9 +90,10 @@ class _Rounds(NamedTuple):
     ) -> tuple[Array, Array, Array, Array]:
         """Return the atoms, values and steps after the rounds, and which may be unsolved."""
         size, rounds, _, tolerance, parts = self.schedule
-        # A sixteenth and then a quarter of a large dictionary bring most of the way for little.
+        # A sixteenth and then a quarter of a large dictionary bring most of the way for little,
+        # but an accelerator would wait for its host after each tile.
         is_large = len(self.problem.dictionary) >= _LEAST_GLANCED_AT * parts
-        glances = 2 if is_large and rounds >= 8 * parts else 0
+        glances = 2 if is_large and rounds >= 8 * parts and kernels.has_scalar_loops() else 0
 
         def improve(number: Array, rows: Array, kept: tuple[_Set, Array, Array]) -> Any:
             some, state, (_, steps, passed) = self.of(rows), _turned(kept[0]), kept

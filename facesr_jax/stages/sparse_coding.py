@@ -1,5 +1,6 @@
 """Yang et al., "Face Hallucination via Sparse Coding", step two: coupled patch dictionaries."""
 
+from contextlib import nullcontext
 from functools import partial
 from typing import Literal
 
@@ -7,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from facesr_jax.kernels import einsum
+from facesr_jax.kernels import einsum, without_scalar_loops
 from facesr_jax.ops.features import gradient_features, sample_patches, unit_features
 from facesr_jax.ops.operators import High, Low, Operator
 from facesr_jax.ops.patches import Grid, assemble, extract
@@ -47,7 +48,8 @@ class SparseCoding(Stage):
         working_set: Most atoms that a patch uses. A lower `sparsity` needs more.
         rounds: Most renewals of the working set.
         parts: A large dictionary is cut into this many, and each round looks through the next.
-        steps: FISTA steps in each round, on an accelerator.
+        solver: `auto` solves each round exactly on a CPU, and by FISTA on an accelerator.
+        steps: FISTA steps in each round.
         tolerance: A patch is solved once optimality holds to this share of `sparsity`.
         sparsity: Weight of the ℓ¹ term (η).
         ridge: Weight of an added ½ |α|², which shares a patch among similar atoms.
@@ -74,6 +76,7 @@ class SparseCoding(Stage):
     sparsity: float = traced(0.25, least=1e-5)
     ridge: float = 0.05
     agreement: float = 1.0
+    solver: Literal["auto", "fista"] = static("auto")
 
     takes_start = False
 
@@ -156,18 +159,10 @@ class SparseCoding(Stage):
     def _code(
         self, atoms: Array, signals: Array, weights: Array | None = None
     ) -> Solution[SparseCodes]:
-        return lasso.solve(
-            atoms,
-            signals,
-            self.sparsity,
-            ridge=self.ridge,
-            weights=weights,
-            working_set=self.working_set,
-            rounds=self.rounds,
-            parts=self.parts,
-            steps=self.steps,
-            tolerance=self.tolerance,
-        )
+        names = "ridge", "working_set", "rounds", "parts", "steps", "tolerance"
+        options = {name: getattr(self, name) for name in names}
+        with without_scalar_loops() if self.solver == "fista" else nullcontext():
+            return lasso.solve(atoms, signals, self.sparsity, weights=weights, **options)
 
     def _solve(
         self,

@@ -113,7 +113,8 @@ def constraints(model: Model, train: Sequence[str] | None = None) -> optax.Gradi
             raise ValueError("constraints need the model: call update(gradient, state, model)")
         (wanted, structure), leaves = jax.tree.flatten(updates), jax.tree.leaves(current)
         allowed = {x.leaf: x.allowed_update(leaves[x.leaf], wanted[x.leaf]) for x in chosen}
-        return structure.unflatten(allowed.get(n, jnp.zeros_like(x)) for n, x in enumerate(wanted))
+        made = [allowed.get(n, jnp.zeros_like(x)) for n, x in enumerate(wanted)]
+        return jax.tree.unflatten(structure, made)
 
     return optax.stateless(constrain)
 

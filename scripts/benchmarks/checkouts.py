@@ -79,7 +79,9 @@ def compare(ours: Checkout, theirs: Checkout, truth: np.ndarray) -> None:
 
         times = in_turn(*(partial(one_face, x) for x in both))
         _row("`hallucinate`, one face, cache warm", *(x.seconds for x in times))
-        demos = (partial(x.python, _COMMAND, "demo", "--out", folder / "demo", cache=None) for x in both)
+        demos = (
+            partial(x.python, _COMMAND, "demo", "--out", folder / "demo", cache=None) for x in both
+        )
         _row("`demo`, cache empty", *(x.seconds for x in in_turn(*demos, repeats=0)))
 
 

@@ -201,6 +201,7 @@ def test_a_failed_download_says_how_to_pass_a_file(monkeypatch):
         assert arguments == ("opencv/face_detection_yunet", DETECTOR.name)
         raise OSError
 
+    monkeypatch.delenv("FACESR_MODELS", raising=False)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", refuse)
     with pytest.raises(ValueError, match="`detector=`"):
         fs.photo.Detector()

@@ -86,10 +86,12 @@ def test_local_weights_solve_the_constrained_regression(random):
     np.testing.assert_allclose(fs.hallucinate(fitted, low), estimate + contrast * detail, atol=1e-4)
 
 
-def test_the_papers_solver_settings_reach_the_solution():
-    stage = fs.load_config("yang").replace(atoms=6000).stages[1]
-    fitted = fs.fit(KEY, [stage], faces(each=2)[0], degradation=BICUBIC)
-    notes = jax.device_get(fs.explain(fitted, probes((64, 56))[1][0, 8:, :7]).diagnostics[0])
+@pytest.mark.parametrize("solver", ["auto", "fista"])
+def test_the_papers_solver_settings_reach_the_solution(solver, random):
+    # Atoms cut from noise are unlike a face's patches, which then need many of them.
+    stage = fs.load_config("yang").replace(atoms=18_000, solver=solver).stages[1]
+    fitted = fs.fit(KEY, [stage], random.random((12, 48, 40), np.float32), degradation=BICUBIC)
+    notes = jax.device_get(fs.explain(fitted, probes((48, 40))[1]).diagnostics[0])
     assert notes["atoms_used"].max() > 24
     assert np.quantile(notes["violation"], 0.99) < 0.05
 
