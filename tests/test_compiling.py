@@ -107,6 +107,13 @@ def test_a_nan_spoils_only_its_surroundings_in_a_local_op(name):
     assert 0 < np.isnan(CALLS[name](x, 0.3)).mean() < 0.3
 
 
+def test_a_nan_spoils_no_other_image_in_a_product_of_matrices():
+    x = np.ones((2, 8, 8), np.float32)
+    x[0, 0, 0] = np.nan
+    for name in ("resize", "enlarge", "gaussian_blur", "Degradation"):
+        assert np.isnan(CALLS[name](x, 0.3)).any(axis=(1, 2)).tolist() == [True, False]
+
+
 @pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
 def test_a_second_call_with_other_numbers_traces_nothing(call, random):
     first, second = random.random((2, 8, 8), np.float32)

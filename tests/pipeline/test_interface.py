@@ -4,7 +4,7 @@ import pytest
 
 import facesr_jax as fs
 from facesr_jax import ops
-from tests.support import BICUBIC, KEY, SHAPE, explained, faces, model, probes
+from tests.support import BICUBIC, KEY, SHAPE, explained, faces, model, probes, psnr
 
 
 @pytest.mark.parametrize(
@@ -133,3 +133,24 @@ def test_classes_with_the_same_fields_keep_their_own_code():
     stages, run = [stage(number) for number in range(60)], jax.jit(lambda x: x.added())
     assert jax.tree.structure(stages[0]) != jax.tree.structure(stages[1])
     assert [run(x) for x in stages] == list(range(60))
+
+
+def test_under_jit_a_nan_spoils_its_own_face_alone():
+    fitted, low = model("backprojection"), probes()[1].copy()
+    low[0, 2, 2] = np.nan
+    made = np.asarray(jax.jit(fs.hallucinate)(fitted, low))
+    assert np.isnan(made[0]).any()
+    np.testing.assert_allclose(made[1:], explained("backprojection").image[1:], atol=1e-6)
+
+
+def test_bfloat16_inputs_give_float32_results():
+    low = jax.ShapeDtypeStruct((8, 7), "bfloat16")
+    assert jax.eval_shape(fs.hallucinate, model("backprojection"), low).dtype == np.float32
+
+
+def test_a_scale_of_sixteen_is_fitted_and_beats_bicubic():
+    (images, labels), operator = faces((64, 48), people=4), fs.Degradation(16)
+    truth = probes((64, 48), people=4)[0]
+    fitted = fs.fit(KEY, [fs.NMFSubspace(rank=6)], images, labels=labels, degradation=operator)
+    made, plain = fs.hallucinate(fitted, operator(truth)), fs.ops.enlarge(operator(truth), 16)
+    assert psnr(made, truth).mean() > psnr(plain, truth).mean() + 1
