@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from facesr_jax.kernels import einsum
 from facesr_jax.solvers.sparse_codes import SparseCodes
 
 _BATCH = 4096
@@ -73,8 +74,8 @@ class _Statistics(NamedTuple):
         """Return AᵀA and AᵀX with one more batch, the earlier ones weighted by `keep`."""
         pairs = codes.values[:, :, None] * codes.values[:, None]
         gram = (keep * self.gram).at[codes.atoms[:, :, None], codes.atoms[:, None]].add(pairs)
-        cross = (keep * self.cross).at[codes.atoms].add(codes.values[..., None] * signals[:, None])
-        return _Statistics(gram, cross)
+        cross = einsum("sn,sd->nd", codes.dense(len(gram)), signals)
+        return _Statistics(gram, keep * self.cross + cross)
 
     @jax.jit
     def solve(self, prior: Float[Array, "atoms d"], pull: float) -> Float[Array, "atoms d"]:
