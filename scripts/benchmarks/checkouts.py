@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 import facesr_jax as fs
-from benchmarks.timing import in_turn
+from benchmarks.timing import CPU_BATCH, in_turn
 
 # Started as the installed command is.
 _COMMAND = """
@@ -53,11 +53,11 @@ class Checkout(NamedTuple):
 
 
 def compare(ours: Checkout, theirs: Checkout, truth: np.ndarray) -> None:
-    """Print the times of `sparse`, `yang` and two commands, on faces that neither has learned."""
+    """Print the times of three configs and two commands, on faces that neither has learned."""
     print("\n| Work | Ours | Theirs | Ratio | PSNR, ours less theirs |")
     with tempfile.TemporaryDirectory() as name:
         folder, both = Path(name), (ours, theirs)
-        np.save(faces := folder / "truth.npy", truth)
+        np.save(faces := folder / "truth.npy", np.resize(truth, (CPU_BATCH, *truth.shape[1:])))
         for config, turns in (("mrf", 2), ("sparse", 3), ("yang", 1)):
             printed = [
                 [

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import facesr_jax as fs
-from benchmarks.timing import DEGRADATION, in_turn, jitted, timed
+from benchmarks.timing import CPU_BATCH, DEGRADATION, in_turn, jitted, timed
 from facesr_jax.metrics import psnr
 
 
@@ -60,7 +60,7 @@ def end_to_end(
         "\n| Config | A face, batched | Faces a second | One face | Not prepared | Compiling "
         "| GFLOP/s | Arithmetic | Against it | Export: 1 | 64 | As loaded, over SPAMS |"
     )
-    truth = np.resize(faces[::-1, :, ::-1], (86 if on_cpu else 4096, 120, 100))
+    truth = np.resize(faces[::-1, :, ::-1], (CPU_BATCH if on_cpu else 4096, 120, 100))
     low = np.asarray(DEGRADATION(truth))
     for config, model in models:
         ready = fs.prepare(model)

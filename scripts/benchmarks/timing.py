@@ -11,6 +11,7 @@ import numpy as np
 import facesr_jax as fs
 
 KEY = jax.random.key(0)
+CPU_BATCH = 86
 DEGRADATION = fs.Degradation(4, "mean-bicubic")
 
 
