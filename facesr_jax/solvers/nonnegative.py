@@ -1,5 +1,6 @@
 """Non-negative quadratic programs, and non-negative matrix factorisation."""
 
+from collections.abc import Callable
 from typing import Literal, get_args
 
 import jax
@@ -84,10 +85,13 @@ def nmf(
 
     def alternate(state: tuple[Array, Array, Array]) -> tuple[tuple[Array, Array, Array], Array]:
         codes, basis, is_first = state
-        # Against a random start, negative data would drive every factor to zero for good.
-        seen = jax.lax.cond(is_first, lambda: jnp.maximum(data, 0), lambda: data)
-        codes = improve(codes, basis, matmul(basis, seen.T), 60)
-        new = improve(basis, codes, matmul(codes, seen), 12)
+
+        def with_data(product: Callable[[Array], Array]) -> Array:
+            # Against a random start, negative data would drive every factor to zero for good.
+            return jax.lax.cond(is_first, lambda x: product(jnp.maximum(x, 0)), product, data)
+
+        codes = improve(codes, basis, with_data(lambda x: matmul(basis, x.T)), 60)
+        new = improve(basis, codes, with_data(lambda x: matmul(codes, x)), 12)
         moved = relative(jnp.linalg.norm(new - basis), jnp.linalg.norm(new))
         return (codes, new, jnp.array(False)), moved
 
