@@ -60,16 +60,10 @@ def carried_tracks(
         if why := _why_left_out(track, sound, target, is_telling=track.index in telling):
             notify(f"{name} is left out, since {why}")
             continue
-        why = (
-            sound.why_not_copied(target.format.name, is_joined=bool(timeline.joins))
-            if sound
-            else ""
-        )
-        if sound and why:
-            lost = f", with silence for {sound.lost:.2f} seconds that are damaged" * bool(
-                sound.lost
-            )
-            notify(f"{name} {why}, so it is converted to FLAC{lost}")
+        is_joined = bool(timeline.joins)
+        if sound and (why := sound.why_not_copied(target.format.name, is_joined=is_joined)):
+            lost = f", with silence for {sound.lost:.2f} seconds that are damaged"
+            notify(f"{name} {why}, so it is converted to FLAC{lost if sound.lost else ''}")
             carriers[track.index] = converter = sound.converter(target)
             stream = converter.stream
         else:
