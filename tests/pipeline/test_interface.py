@@ -151,6 +151,7 @@ def test_bfloat16_inputs_give_float32_results():
 def test_a_scale_of_sixteen_is_fitted_and_beats_bicubic():
     (images, labels), operator = faces((64, 48), people=4), fs.Degradation(16)
     truth = probes((64, 48), people=4)[0]
-    fitted = fs.fit(KEY, [fs.NMFSubspace(rank=6)], images, labels=labels, degradation=operator)
+    stages = [fs.NMFSubspace(rank=6), fs.Projection()]
+    fitted = fs.fit(KEY, stages, images, labels=labels, degradation=operator)
     made, plain = fs.hallucinate(fitted, operator(truth)), fs.ops.enlarge(operator(truth), 16)
     assert psnr(made, truth).mean() > psnr(plain, truth).mean() + 1
