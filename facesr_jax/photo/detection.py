@@ -183,9 +183,9 @@ def _download() -> Path:
 
 def _overlap(first: np.ndarray, second: np.ndarray) -> float:
     """Return the share of the smaller box that lies in the other."""
-    ends = np.minimum(first[:2] + first[2:4], second[:2] + second[2:4])
-    shared = (ends - np.maximum(first[:2], second[:2])).clip(0).prod()
-    return float(shared / (min(first[2:4].prod(), second[2:4].prod()) + 1e-9))
+    (x, y, width, height), (u, v, across, down) = first.tolist(), second.tolist()
+    shared = min(x + width, u + across) - max(x, u), min(y + height, v + down) - max(y, v)
+    return max(shared[0], 0) * max(shared[1], 0) / (min(width * height, across * down) + 1e-9)
 
 
 def _eyes(face: np.ndarray) -> np.ndarray:

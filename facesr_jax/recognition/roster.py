@@ -188,7 +188,8 @@ class Roster(Recogniser):
                 closest = np.sum((vectors[0, theirs] - vectors[0, row]) ** 2, axis=1).argmin()
                 conflicts.append((int(row), int(theirs[closest])))
             is_kin[owners[row], person] = is_kin[person, owners[row]] = True
-        nearest = np.where(is_kin[owners[rows]], np.inf, distances).min(axis=2)
+        distances[:, is_kin[owners[rows]]] = np.inf
+        nearest = distances.min(axis=2)
         return nearest[:, np.isfinite(nearest[0])], conflicts
 
     @jax.jit
