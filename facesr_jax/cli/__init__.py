@@ -3,7 +3,6 @@
 import gc
 import sys
 from collections.abc import Sequence
-from contextlib import nullcontext
 
 import typer
 
@@ -18,7 +17,7 @@ from facesr_jax.cli import (
     restore,
     training,
 )
-from facesr_jax.cli.cache import compilation_cache, stored_program
+from facesr_jax.cli.cache import compilation_cache, is_cache_on, stored_program
 from facesr_jax.cli.console import print_any_name, say, saying_the_librarys_remarks, with_flags
 from facesr_jax.cli.stopping import stoppable
 from facesr_jax.io.files import in_plain_words
@@ -55,9 +54,7 @@ def run() -> None:
     gc.freeze()
     gc.set_threshold(100_000)
     try:
-        # A plugin's code may have changed since its programs were traced.
-        has_plugin = any(word.startswith("--plugin") for word in sys.argv)
-        with nullcontext() if has_plugin else keeping_programs(stored_program):
+        with keeping_programs(stored_program if is_cache_on() else None):
             main()
     finally:
         gc.freeze()

@@ -51,18 +51,23 @@ def compilation_cache() -> Iterator[None]:
                 _trim(Path(folder))
 
 
+def is_cache_on() -> bool:
+    """Return whether the user has left the cache on."""
+    has_folder = os.environ.get("JAX_COMPILATION_CACHE_DIR") != ""
+    return has_folder and jax.config.jax_enable_compilation_cache
+
+
 def stored_program(description: str, make: Callable[[], bytes]) -> bytes:
     """Return a traced program from the cache's folder, or make it and leave it there."""
-    folder = jax.config.jax_compilation_cache_dir
-    is_on = folder and jax.config.jax_enable_compilation_cache and os.path.isdir(folder)
+    folder = Path(jax.config.jax_compilation_cache_dir)
     name = hashlib.sha256(f"{_code_digest()} {jax.config.values} {description}".encode())
-    path = Path(folder or "", f"program-{name.hexdigest()}-cache")
+    path = folder / f"program-{name.hexdigest()}-cache"
     with suppress(OSError):
-        entry = path.read_bytes() if is_on else b""
+        entry = path.read_bytes()
         if hashlib.sha256(entry[32:]).digest() == entry[:32]:
             return entry[32:]
     program = make()
-    if is_on:
+    if folder.is_dir():  # JAX's cache may also be in a bucket.
         with suppress(OSError, ValueError), whole_file(path) as file:
             file.write(hashlib.sha256(program).digest() + program)
     return program

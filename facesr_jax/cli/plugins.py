@@ -8,6 +8,7 @@ from types import ModuleType
 
 from facesr_jax.io.models import builtin_model, load
 from facesr_jax.io.types import declared_types, is_shipped
+from facesr_jax.kernels import stop_keeping_programs
 from facesr_jax.model import Model
 
 
@@ -15,6 +16,7 @@ def plugin_types(plugins: list[str] | None) -> list[type]:
     """Return the types that some files or modules declare or import."""
     types: list[type] = []
     for name in plugins or []:
+        stop_keeping_programs()  # A plugin's code may have changed since they were traced.
         found = declared_types(vars(_imported(name)).values()).values()
         if not (own := [kind for kind in found if not is_shipped(kind)]):
             raise ValueError(f"{name} has no stage, matcher or operator under @fs.pytree; add one")

@@ -20,7 +20,7 @@ from facesr_jax.kernels.nearby import Places, nearest_rows, search_at_places, wi
 from facesr_jax.kernels.pieces import faces_at_once, map_chunks, map_faces, map_pieces, tile_side
 from facesr_jax.kernels.platforms import targeting
 from facesr_jax.kernels.products import einsum, matmul, pair_distances, screening_error
-from facesr_jax.kernels.programs import keeping_programs, kept
+from facesr_jax.kernels.programs import keeping_programs, kept, stop_keeping_programs
 from facesr_jax.kernels.scalar_loops import has_scalar_loops, without_scalar_loops
 from facesr_jax.kernels.search import (
     best_rows,

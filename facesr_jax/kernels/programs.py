@@ -11,11 +11,11 @@ from jaxtyping import Array
 Store = Callable[[str, Callable[[], bytes]], bytes]
 """Returns the bytes that it keeps for a description, after making them if it has none."""
 
-_stores: list[Store] = []
+_stores: list[Store | None] = [None]
 
 
 @contextmanager
-def keeping_programs(store: Store) -> Iterator[None]:
+def keeping_programs(store: Store | None) -> Iterator[None]:
     """Have `kept` functions use a store. It must tell versions of the code apart."""
     _stores.append(store)
     try:
@@ -24,12 +24,17 @@ def keeping_programs(store: Store) -> Iterator[None]:
         _stores.pop()
 
 
+def stop_keeping_programs() -> None:
+    """Give up the current store, because code is in use that it cannot tell apart."""
+    _stores[-1] = None
+
+
 def kept(function: Callable[..., tuple[Array, ...]]) -> Callable[..., tuple[Array, ...]]:
     """Return a function that is not traced if a store has its program for such arguments."""
 
     @functools.wraps(function)
     def call(*arguments: Any) -> tuple[Array, ...]:
-        if not _stores or jax.device_count() > 1:
+        if (store := _stores[-1]) is None or jax.device_count() > 1:
             return function(*arguments)
         leaves, structure = jax.tree.flatten(arguments)
         types = [jax.typeof(x) for x in leaves]
@@ -40,6 +45,6 @@ def kept(function: Callable[..., tuple[Array, ...]]) -> Callable[..., tuple[Arra
             return bytes(jax.export.export(flat)(*shapes).serialize())
 
         about = function.__qualname__, structure, types, jax.default_backend()
-        return jax.export.deserialize(bytearray(_stores[-1](repr(about), exported))).call(*leaves)
+        return jax.export.deserialize(bytearray(store(repr(about), exported))).call(*leaves)
 
     return call

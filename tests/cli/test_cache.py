@@ -12,6 +12,7 @@ from jax.experimental.compilation_cache import compilation_cache
 import facesr_jax as fs
 from facesr_jax import cli
 from facesr_jax.cli.cache import stored_program
+from facesr_jax.cli.plugins import plugin_types
 from facesr_jax.kernels import keeping_programs, kept
 from tests.support import model, probes
 
@@ -77,3 +78,14 @@ def test_a_stored_program_serves_no_other_settings(folder):
     assert len(list(folder.glob("program-*"))) == 2
     assert np.abs(made[0] - made[1]).max() > 1e-3
     np.testing.assert_allclose(made[1], fs.hallucinate(models[1], low), atol=1e-5)
+
+
+def test_no_program_is_stored_once_a_plugin_is_loaded(folder, tmp_path):
+    jax.config.update("jax_compilation_cache_dir", str(folder))
+    (plugin := tmp_path / "own.py").write_text(
+        "import facesr_jax as fs\n@fs.pytree\nclass Own(fs.Stage): pass", encoding="utf-8"
+    )
+    with keeping_programs(stored_program):
+        plugin_types([str(plugin)])
+        assert kept(lambda x: (3 * x,))(np.float32(2)) == (6,)
+    assert not list(folder.glob("program-*"))
