@@ -22,6 +22,8 @@ from facesr_jax.stages.base import Diagnostics, Stage
 from facesr_jax.stages.training import Training
 
 _MOST_LEARNED_ATOMS = 8192
+# The features, length and base that pad a short wavefront. Such a patch is solved at once.
+_FLAT_PATCH = (0, 1, 0)
 
 
 @pytree
@@ -137,7 +139,7 @@ class SparseCoding(Stage):
         pixels = extract(estimate, Grid(self.patch, self.stride))
         inputs = (features, length, self._base(pixels.reshape(*pixels.shape[:3], -1)))
         if self.schedule == "raster":
-            patches, notes = raster_scan(partial(self._solve, arrays), inputs, grid, (0, 1, 0))
+            patches, notes = raster_scan(partial(self._solve, arrays), inputs, grid, _FLAT_PATCH)
         else:
             flat = jax.tree.map(lambda x: x.reshape(-1, x.shape[-1]), inputs)
             patches, notes = jax.tree.map(

@@ -89,6 +89,16 @@ def test_a_projection_ends_early_at_a_loose_tolerance():
     assert np.abs(tight.value - exact).max() < 1e-3 < np.abs(loose.value - exact).max()
 
 
+def test_the_stage_uses_an_operators_own_project():
+    @fs.pytree
+    class Halving(fs.Degradation):
+        def project(self, estimate, low):
+            return estimate / 2
+
+    truth, low, _ = probes()
+    np.testing.assert_array_equal(fs.Projection().apply({}, Halving(), low, truth)[0], truth / 2)
+
+
 def test_a_subspace_with_too_few_steps_says_so():
     fitted = few(fs.NMFSubspace(rank=6))
     verdicts = [

@@ -110,7 +110,7 @@ class Operator:
         return self.projection(estimate, low).value
 
     def projection(self, estimate: High, low: Low, *, tolerance: float = 0.0) -> Solution[High]:
-        """Return `project` as a `Solution`. The error is its linear system's relative residual."""
+        """Return the usual `project` as a `Solution`, with its system's relative residual."""
         residual = self.residual(estimate, low)
         ridge = self.noise_to_signal(residual) + _LEAST_RIDGE
         ridge *= self._largest_power(residual)
@@ -165,7 +165,7 @@ class Operator:
         return jax.lax.scan(step, image.reshape(shape), length=_POWER_ITERATIONS)[1][-1]
 
 
-def as_floats(high: ArrayLike, scale: int) -> High:
+def checked_images(high: ArrayLike, scale: int) -> High:
     """Return sharp images as an array, refusing what an operator of this scale cannot take."""
     images = jnp.asarray(high)
     if not jnp.issubdtype(images.dtype, jnp.floating):

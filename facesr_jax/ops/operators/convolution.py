@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
-from facesr_jax.ops.operators.base import MOST_SCALE, High, Low, Operator, as_floats
+from facesr_jax.ops.operators.base import MOST_SCALE, High, Low, Operator, checked_images
 from facesr_jax.settings import fixed, floats, pytree, traced
 
 
@@ -35,7 +35,7 @@ class Convolution(Operator):
     def __call__(self, high: High) -> Low:
         """Return M high, with no noise or rounding."""
         self.check()
-        high, scale = as_floats(high, self.scale), self.scale
+        high, scale = checked_images(high, self.scale), self.scale
         flipped = jnp.asarray(self.kernel, high.dtype)[::-1, ::-1]
         taps, widths = flipped, []
         for axis, size in enumerate(flipped.shape):

@@ -9,11 +9,11 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from facesr_jax.kernels import einsum
 from facesr_jax.ops.linear import separable
-from facesr_jax.ops.operators.base import MOST_SCALE, High, Low, Operator, as_floats
+from facesr_jax.ops.operators.base import MOST_SCALE, High, Low, Operator, checked_images
 from facesr_jax.ops.operators.damage import Damage, RandomDamage
 from facesr_jax.ops.resizing import cubic, enlarge, gaussian_matrix, resize_matrix
 from facesr_jax.settings import fixed, pytree, traced, unknown_name
-from facesr_jax.solvers.solution import Solution, Statistics
+from facesr_jax.solvers.solution import Solution, Statistics, relative
 
 Kind = Literal["bicubic", "gaussian", "area", "mean-bicubic", "unknown"]
 
@@ -52,7 +52,7 @@ class Degradation(Operator):
     def __call__(self, high: Float[ArrayLike, "*batch H W"]) -> Low:
         """Return M high, with no noise or rounding."""
         self._check_alone()
-        high = as_floats(high, self.scale)
+        high = checked_images(high, self.scale)
         return separable(high, *map(self.matrix, high.shape[-2:]))
 
     @property
@@ -119,13 +119,16 @@ class Degradation(Operator):
             spectrum = separable(right, *(basis.T for basis in bases))
             return separable(spectrum / (power + ridge), *bases)
 
+        def product(z: Array) -> Array:
+            return separable(z, *grams) + ridge * z
+
         # Differentiating the equation avoids `eigh`'s gradient, which repeated eigenvalues break.
-        weights = jax.lax.custom_linear_solve(
-            lambda z: separable(z, *grams) + ridge * z, residual, solve, symmetric=True
-        )
-        error = 0 * jax.lax.stop_gradient(weights).sum(axis=(-2, -1))  # NaN if the input held one
+        weights = jax.lax.custom_linear_solve(product, residual, solve, symmetric=True)
+        left, whole = (jnp.sum(x**2, (-2, -1)) for x in (residual - product(weights), residual))
+        error = jnp.sqrt(relative(left, whole))
         stats = Statistics(jnp.ones_like(error, jnp.int32), error)
-        return Solution(estimate + self.scale**2 * self.adjoint(weights), error == 0, stats)
+        # Only rounding is left, which no tolerance could lessen.
+        return Solution(estimate + self.scale**2 * self.adjoint(weights), ~jnp.isnan(error), stats)
 
     def simulate(self, key: PRNGKeyArray, high: High) -> Low:
         """Return inputs as a file would hold them: reduced, with noise, clipped, in 8 bits."""

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from facesr_jax.ops.operators.base import High, Low, Operator, as_floats
+from facesr_jax.ops.operators.base import High, Low, Operator, checked_images
 from facesr_jax.ops.operators.wrapper import Wrapper
 from facesr_jax.ops.resizing import resize
 from facesr_jax.ops.warping import move
@@ -58,7 +58,7 @@ class Frames(Wrapper):
 
     def _moved(self, high: High) -> Float[Array, "*batch frames H W"]:
         self.check()
-        high = as_floats(high, self.scale)
+        high = checked_images(high, self.scale)
         motion = jnp.asarray(self.motion, high.dtype)
         if motion.shape[1:-1] not in ((), high.shape[-2:]):
             raise ValueError(
