@@ -75,12 +75,11 @@ def _split_as(
         check_vma=False,
     )
 
-    def run(shared: Any, batch: jax.Array) -> Any:
-        # A face is computed whole, so any split within one is undone.
-        is_explicit = any(jax.typeof(batch).sharding.spec)
-        return each(shared, jax.reshard(batch, NamedSharding(mesh, spec)) if is_explicit else batch)
+    def whole_faces(x: jax.Array) -> jax.Array:
+        """A face is computed whole, so any split within one is undone."""
+        return jax.reshard(x, NamedSharding(mesh, spec)) if any(jax.typeof(x).sharding.spec) else x
 
-    return jax.jit(run)
+    return jax.jit(lambda shared, batch: each(shared, jax.tree.map(whole_faces, batch)))
 
 
 def mean_value_and_grad(
