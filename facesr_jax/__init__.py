@@ -27,6 +27,7 @@ from facesr_jax.pipeline import (
     hallucinate_crops,
     hallucinate_frames,
     prepare,
+    sample,
 )
 from facesr_jax.recognition import Embedder, Embedding, Matcher, PatchVoting, Recognition, WholeFace
 from facesr_jax.settings import fixed, pytree, static, traced
@@ -112,6 +113,7 @@ __all__ = [
     "pytree",
     "recognize",
     "remove",
+    "sample",
     "save",
     "solvers",
     "static",

@@ -39,6 +39,11 @@ class Model(Pipeline):
         return self.recogniser.gallery.identities
 
     @property
+    def trusts_operator(self) -> bool:
+        """Whether its own operator explains the inputs that it learned from."""
+        return self.pipeline.trusts_operator and self.recogniser.gallery.lows is None
+
+    @property
     def parts(self) -> tuple[Any, ...]:
         """All that has settings, by position: the operator, the stages, then the matchers."""
         return (self.degradation, *self.stages, *self.recogniser.matchers)

@@ -5,6 +5,7 @@ python scripts/readme_picture.py --detector YUNET.onnx
 
 from pathlib import Path
 
+import jax
 import numpy as np
 import typer
 from skimage import data
@@ -20,11 +21,15 @@ def main(detector: Path | None = None, out: Path = Path("docs/restore.png")) -> 
     """Shrink the photograph four times, restore it, and show the head."""
     original = fs.io.Picture(data.astronaut() / np.float32(255))
     small = fs.io.Picture(np.asarray(quantise(original.resized((128, 128)).pixels)))
-    restored = fs.photo.restore(fs.builtin_model(), small, fs.photo.Detector(detector)(small))
+    model, faces = fs.builtin_model(), fs.photo.Detector(detector)(small)
+    estimate, restored = (fs.photo.restore(model, small, faces, x).picture.pixels for x in (0, 1))
+    first, second = np.asarray(fs.sample(jax.random.key(0), model, small.pixels, 2))
     columns = {
         "input": small.pixels.repeat(4, axis=0).repeat(4, axis=1),
-        "bicubic": small.resized(original.shape).pixels,
-        "facesr restore": restored.picture.pixels,
+        "estimate": estimate,
+        "facesr restore": restored,
+        "a full draw": first,
+        "another": second,
         "original": original.pixels,
     }
     sheet = figures.comparison_sheet({name: [x[HEAD]] for name, x in columns.items()}, inches=2.1)

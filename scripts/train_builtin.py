@@ -2,7 +2,8 @@
 
 python scripts/train_builtin.py DATA/faces --work FOLDER [--start MODEL --seed 1]
 
-A stopped run carries on from FOLDER. With --start, it continues a model on new draws.
+A stopped run carries on from FOLDER. With --start, it continues a model on new draws, and with
+--steps 0 it trains only the sampler.
 """
 
 import dataclasses
@@ -47,6 +48,7 @@ def main(
     work: Path = Path("builtin-run"),
     out: Path = BUILT_IN,
     steps: int = 5400,
+    sampler_steps: int = 12_000,
     start: Path | None = None,
     seed: int = 0,
 ) -> None:
@@ -63,6 +65,7 @@ def main(
             jax.random.key(seed),
             sets,
             steps=steps,
+            sampler_steps=sampler_steps,
             start=start and fs.load(start),
             log=work / "log.jsonl",
             checkpoint=work / "checkpoint.npz",

@@ -18,6 +18,9 @@ OutFolder = Annotated[Path, Option("--out", help="The folder to write to.")]
 Force = Annotated[bool, Option("--force", help="Replace existing outputs.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Seed = Annotated[int, Option(min=0, max=2**31 - 1, help="Seeds everything random.")]
+Detail = Annotated[
+    float, Option(help="Invented detail: 0 is the faithful estimate, and 1 looks photographed.")
+]
 Labels = Annotated[str, Option(help="How files name people: auto, folders, prefix, stem or none.")]
 Size = Annotated[
     str | None, Option(metavar="HxW", help="Crop centrally to this aspect ratio, and resize.")

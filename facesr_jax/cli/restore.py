@@ -20,12 +20,14 @@ from facesr_jax.io.folders import CLIP_SUFFIXES, IMAGE_SUFFIXES, Source, only_im
 from facesr_jax.io.formats import lossy, tiff
 from facesr_jax.io.images import WRITTEN_SUFFIXES, read_origin, read_picture, write_picture
 from facesr_jax.io.picture import Picture
+from facesr_jax.io.sheets import contact_sheet
 from facesr_jax.jobs import FILE_ERRORS, plan_outputs, protect
 from facesr_jax.jobs.outputs import is_among
 from facesr_jax.photo.alignment import check_eyes
 from facesr_jax.photo.detection import CONFIDENCE, check_confidence, face_at
 from facesr_jax.photo.restoration import check_enlargement
 from facesr_jax.photo.shots import check_burst
+from facesr_jax.pipeline.sampling import check_share
 
 _SHEET_PAIRS_ACROSS = 4
 _SHEET_ORIGIN = "sheet of faces"
@@ -53,6 +55,11 @@ def restore(
     detector: o.Detector = None,
     scale: Annotated[int, Option(help="How many times larger the result is, 1 to 8.")] = 4,
     strength: Annotated[float, Option(help="0 is bicubic, and 2 doubles the change.")] = 1.0,
+    detail: o.Detail = 1.0,
+    background: Annotated[
+        float, Option(help="How far all that is not a face is restored, 0 to 1.")
+    ] = 1.0,
+    seed: o.Seed = 0,
     confidence: o.Confidence = CONFIDENCE,
     eyes: Annotated[
         str | None,
@@ -74,6 +81,8 @@ def restore(
 ) -> None:
     """Enlarge photographs and clips, sharper and cleaner, with most care for the faces."""
     check_enlargement((1, 1), scale, strength)
+    check_share("detail", detail)
+    check_share("background", background)
     check_confidence(confidence)
     given = None if eyes is None else _parse_eyes(eyes)
     model = load_model(model_file, plugin_types(plugins))
@@ -89,6 +98,8 @@ def restore(
     wants_stills = burst or eyes or kind or not model.is_local or suffix in WRITTEN_SUFFIXES
     can_be = not wants_stills and bool(importlib.util.find_spec("av"))
     films = {source for source in sources if _is_film(source, can_be=can_be)}
+    if films and background != 1:
+        raise ValueError("--background is for stills, as no face is looked for in a clip; drop it")
     if is_file:
         targets = _one_file(sources, out, kind, lossless=lossless, is_film=bool(films))
     else:
@@ -96,9 +107,13 @@ def restore(
         targets = plan_outputs(stills, out, (_SUFFIXES[(kind or "png").lower()], _SHEET_ENDING))
         targets |= plan_outputs(clips, out, (".mkv" if lossless else ".mp4",))
     protect([path for paths in targets.values() for path in paths], originals, replace=force)
-    finder = _detector(detector, confidence) if given is None and set(sources) - films else None
+    is_optional = not detector and background == 1
+    looks = given is None and set(sources) - films
+    finder = _detector(detector, confidence, is_optional=is_optional) if looks else None
+    if detail and not model.can_sample:
+        say("This model cannot sample, so what it restores gets no invented detail.")
     run, done = Run("Restoring", sources, as_json=as_json), 0
-    options: dict[str, Any] = {"scale": scale, "strength": strength}
+    options: dict[str, Any] = {"scale": scale, "strength": strength, "detail": detail, "seed": seed}
 
     def still(picture: Picture, target: Path, *sheets: Path) -> dict[str, Any]:
         check_enlargement(picture.shape, scale)
@@ -107,7 +122,8 @@ def restore(
         if given is not None:
             faces = [face_at(check_eyes(given, picture.shape, "--eyes"))]
         pairs = [face.eyes for face in faces]
-        result = photo.restore(model, picture, pairs, burst=shots, progress=run.report, **options)
+        more: dict[str, Any] = {"background": background, "burst": shots, **options}
+        result = photo.restore(model, picture, pairs, progress=run.report, **more)
         write_picture(target, result.picture)
         sheet = sheets[0] if sheets else target.with_name(target.stem + _SHEET_ENDING)
         if sheets and result.before:
@@ -175,12 +191,14 @@ def _one_file(
     return {source: [out]}
 
 
-def _detector(weights: Path | None, confidence: float) -> photo.Detector | None:
-    """Return the detector. Unless the user named it, the work can go on without."""
+def _detector(
+    weights: Path | None, confidence: float, *, is_optional: bool
+) -> photo.Detector | None:
+    """Return the detector, or None if there is none and the work can go on without."""
     try:
         return photo.Detector(weights, confidence=confidence)
     except ValueError as error:
-        if weights:
+        if not is_optional:
             raise
         say(
             "Whole pictures are restored, but faces that are sideways, blurred or pixelated get no "
@@ -219,11 +237,5 @@ def _parse_eyes(text: str) -> np.ndarray:
 def _write_sheet(path: Path, result: photo.Restoration) -> None:
     """Show every face twice, bicubic on the left."""
     pairs = [np.hstack(pair) for pair in zip(result.before, result.after, strict=True)]
-    height, width = (max(pair.shape[axis] for pair in pairs) + 8 for axis in (0, 1))
-    across = min(len(pairs), _SHEET_PAIRS_ACROSS)
-    down = -(-len(pairs) // across)
-    pixels = np.ones((down * height, across * width, *pairs[0].shape[2:]), np.float32)
-    for number, pair in enumerate(pairs):
-        top, left = number // across * height + 4, number % across * width + 4
-        pixels[top : top + pair.shape[0], left : left + pair.shape[1]] = pair
-    write_picture(path, Picture(pixels, profile=result.picture.profile), origin=_SHEET_ORIGIN)
+    sheet = contact_sheet(pairs, _SHEET_PAIRS_ACROSS, like=result.picture)
+    write_picture(path, sheet, origin=_SHEET_ORIGIN)

@@ -170,6 +170,8 @@ def _contents(model: Model) -> tuple[dict[str, Any], Entries]:
         "learned_from": model.learned_from,
         "uncertainty": encode(model.uncertainty, "uncertainty", entries),
     }
+    if model.sampler:
+        header["sampler"] = encode_arrays(model.sampler, "sampler", entries)
     return header, entries
 
 
@@ -212,6 +214,7 @@ def _model(header: Mapping[str, Any], entries: Entries, own: Types) -> Model:
         shape,
         colour,
         None if sizes is None else sizes.reshape(3 if sizes.size > 2 else 2),
+        read(header.get("sampler")),
         recogniser=kind(gallery, matchers, descriptions, calibration),
         mean_face=read(header["mean_face"]),
         learned_from=tuple(map(str, header["learned_from"])),

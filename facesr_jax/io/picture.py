@@ -9,7 +9,7 @@ from jaxtyping import Float
 from PIL import Image, ImageOps
 
 from facesr_jax.io import profiles
-from facesr_jax.io.provenance import Provenance
+from facesr_jax.io.provenance import GENERATED, PARTLY_GENERATED, Provenance
 from facesr_jax.ops.colour import as_grey
 from facesr_jax.ops.resizing import resample
 
@@ -68,6 +68,11 @@ class Picture:
             return self
         pixels = premultiply(self.pixels, self.alpha) + _like(self.pixels, 1 - self.alpha)
         return dataclasses.replace(self, pixels=pixels, alpha=None)
+
+    def marked_as_invented(self) -> "Picture":
+        """Return the picture with a source type which says that a network made some of it up."""
+        kind = GENERATED if self.provenance.source_type == GENERATED else PARTLY_GENERATED
+        return dataclasses.replace(self, provenance=self.provenance._replace(source_type=kind))
 
     def part(self, region: tuple[slice, ...]) -> "Picture":
         """Return some rows and columns of the picture."""

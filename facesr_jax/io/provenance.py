@@ -3,6 +3,10 @@
 from datetime import datetime
 from typing import NamedTuple
 
+_SOURCE_TYPES = "http://cv.iptc.org/newscodes/digitalsourcetype/"
+GENERATED = f"{_SOURCE_TYPES}trainedAlgorithmicMedia"
+PARTLY_GENERATED = f"{_SOURCE_TYPES}compositeWithTrainedAlgorithmicMedia"
+
 
 class Provenance(NamedTuple):
     """A picture's credits, and its dates other than that of its capture.
@@ -15,6 +19,7 @@ class Provenance(NamedTuple):
         credit: The credit line to print with it.
         digitised: When it was scanned, or stored by the camera.
         modified: When its file was last changed.
+        source_type: How it was made, as an address in IPTC's list of digital source types.
     """
 
     title: str = ""
@@ -24,3 +29,4 @@ class Provenance(NamedTuple):
     credit: str = ""
     digitised: datetime | None = None
     modified: datetime | None = None
+    source_type: str = ""

@@ -1,4 +1,4 @@
-"""How the restorer's weights move in training."""
+"""How the restorer's and the sampler's weights move in training."""
 
 from functools import lru_cache
 
@@ -33,4 +33,4 @@ def restorer_optimiser(rate: float, steps: int, *, is_warm: bool) -> optax.Gradi
 def _role(name: str) -> str:
     if name == "places" or name.endswith("bias"):
         return "other"
-    return "last" if name in ("exit", "error", "error_exit") else "hidden"
+    return "last" if name == "error" or name.endswith("exit") else "hidden"

@@ -8,10 +8,10 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from facesr_jax.kernels import convolve, einsum
+from facesr_jax.networks import layers
+from facesr_jax.networks.layers import Weights, masked, normalised
 from facesr_jax.ops.colour import from_luma_and_chroma, to_luma_and_chroma
 from facesr_jax.ops.resizing import resize, resize_matrix
-
-Weights = dict[str, Array]
 
 _PLACES = (16, 14)
 
@@ -27,19 +27,9 @@ def initial_weights(
     places: bool = True,
 ) -> Weights:
     """Return the weights of a network for one or three planes, which changes nothing yet."""
-    keys, pixels, wide = iter(jax.random.split(key, 9)), scale**2, 3 * channels // 2
-
-    def random(gain: float, *shape: int) -> Array:
-        return gain * shape[-2] ** -0.5 * jax.random.normal(next(keys), shape)
-
-    def gated(prefix: str, count: int, width: int) -> Weights:
-        return {
-            f"{prefix}expand": random(1.0, count, 9 * width, 2 * width),
-            f"{prefix}expand_bias": jnp.zeros((count, 2 * width)),
-            f"{prefix}mix": random(0.4, count, width, width),
-        }
-
-    weights = gated("", blocks, channels) | {
+    keys, pixels = iter(jax.random.split(key, 9)), scale**2
+    random = partial(layers.random_matrices, keys)
+    weights = layers.gated_weights(keys, "", blocks, channels) | {
         "entry": random(planes**0.5, 9 * planes * (pixels + 1), channels),
         "exit": jnp.zeros((9 * channels, planes * pixels)),
         "error": random(1.0, channels, channels),
@@ -48,8 +38,7 @@ def initial_weights(
     if places:
         weights["places"] = 0.02 * jax.random.normal(next(keys), (channels, *_PLACES))
     if coarse_blocks:
-        weights |= gated("coarse_", coarse_blocks, wide)
-        weights |= {"down": random(1.0, 4 * channels, wide), "up": random(0.3, wide, 4 * channels)}
+        weights |= layers.context_weights(keys, coarse_blocks, channels)
     return weights
 
 
@@ -100,15 +89,11 @@ def predict(
     # The factors bring texture and brightness to about unit size.
     x = jnp.concatenate([16 * (cells - mean), 4 * mean], axis=-1)
     x = x.reshape(batch, height, width, planes * (scale**2 + 1))
-    x = convolve(_masked(x, mask), weights["entry"])
+    x = convolve(masked(x, mask), weights["entry"])
     if "places" in weights:
         # A learned map, stretched over the image, tells each cell which part of a face it is.
         x += 4 * jnp.moveaxis(resize(weights["places"], (height, width), "bilinear"), 0, -1)
-    half = len(weights["mix"]) // 2
-    x = _blocks(weights, "", slice(half), x, mask)
-    if "down" in weights:
-        x += _context(weights, x, mask)
-    x = _blocks(weights, "", slice(half, None), x, mask)
+    x = layers.with_context(weights, x, mask)
 
     def as_planes(y: Array) -> Array:
         count = y.shape[-1] // scale**2
@@ -116,37 +101,8 @@ def predict(
         return blocks.reshape(batch, count, *images.shape[2:])
 
     # The error is read from the features without shaping them, so it costs no quality.
-    hints = _normalised(jax.lax.stop_gradient(x)) @ weights["error"]
+    hints = normalised(jax.lax.stop_gradient(x)) @ weights["error"]
     hints = jnp.concatenate([jax.nn.silu(hints), jnp.ones_like(hints[..., :1])], axis=-1)
     log_error = as_planes(hints @ weights["error_exit"] - 4)[:, 0]
-    detail = as_planes(convolve(_masked(x, mask), weights["exit"])) / 32
+    detail = as_planes(convolve(masked(x, mask), weights["exit"])) / 32
     return detail if planes == 1 else from_luma_and_chroma(detail, 1), log_error
-
-
-def _blocks(weights: Weights, prefix: str, some: slice, x: Array, mask: Array | None) -> Array:
-    layers = (jnp.unstack(weights[prefix + n])[some] for n in ("expand", "expand_bias", "mix"))
-    for expand, bias, mix in zip(*layers, strict=True):
-        value, gate = jnp.split(convolve(_masked(_normalised(x), mask), expand) + bias, 2, axis=-1)
-        x += (value * jax.nn.silu(gate)) @ mix
-    return x
-
-
-def _context(weights: Weights, x: Array, mask: Array | None) -> Array:
-    """Return what blocks at half the resolution add. They see twice as far at half the cost."""
-    batch, height, width, channels = x.shape
-    rows, columns = -(-height // 2), -(-width // 2)
-    spare = (0, 0), (0, height % 2), (0, width % 2), (0, 0)
-    fours = jnp.pad(_masked(_normalised(x), mask), spare)
-    fours = fours.reshape(batch, rows, 2, columns, 2, channels).swapaxes(2, 3)
-    y = fours.reshape(batch, rows, columns, 4 * channels) @ weights["down"]
-    y = _blocks(weights, "coarse_", slice(None), y, None if mask is None else mask[:, ::2, ::2])
-    y = (y @ weights["up"]).reshape(batch, rows, columns, 2, 2, channels).swapaxes(2, 3)
-    return y.reshape(batch, 2 * rows, 2 * columns, channels)[:, :height, :width]
-
-
-def _normalised(x: Array) -> Array:
-    return x * jax.lax.rsqrt(jnp.mean(x**2, axis=-1, keepdims=True) + 1)
-
-
-def _masked(x: Array, mask: Array | None) -> Array:
-    return x if mask is None else jnp.where(mask, x, 0)

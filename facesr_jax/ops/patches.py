@@ -82,14 +82,25 @@ def assemble(
     patches: Float[Array, "*batch R C p p"], grid: Grid, shape: tuple[int, ...]
 ) -> Float[Array, "*batch H W"]:
     """Average overlapping patches into images, trusting each most at its centre."""
+    return _weighted(patches, grid, shape, power=1)
+
+
+def assembled_variance(
+    variances: Float[Array, "*batch R C p p"], grid: Grid, shape: tuple[int, ...]
+) -> Float[Array, "*batch H W"]:
+    """Return the variance of what `assemble` makes of independent patches."""
+    return _weighted(variances, grid, shape, power=2)
+
+
+def _weighted(patches: Array, grid: Grid, shape: tuple[int, ...], power: int) -> Array:
     taper = np.sin(np.pi * (np.arange(grid.patch) + 0.5) / grid.patch)
-    window = jnp.asarray(np.outer(taper, taper), patches.dtype)
+    window = jnp.asarray(np.outer(taper, taper) ** power, patches.dtype)
     totals = [
         np.convolve(np.kron(np.ones(grid.count(size)), np.eye(grid.stride)[0]), taper)[:size]
         for size in shape
     ]
     summed = _overlap_add(patches * window, grid.stride)[..., : shape[0], : shape[1]]
-    return summed / jnp.asarray(np.outer(*totals), patches.dtype)
+    return summed / jnp.asarray(np.outer(*totals) ** power, patches.dtype)
 
 
 def _overlap_add(patches: Float[Array, "*batch R C p p"], stride: int) -> Array:

@@ -15,63 +15,83 @@ from facesr_jax.ops.resizing import resample
 from facesr_jax.photo import alignment
 from facesr_jax.photo.shots import Shots
 from facesr_jax.photo.views import View
-from facesr_jax.pipeline import Pipeline, hallucinate, run_crops
+from facesr_jax.pipeline import Draws, Pipeline, run_crops
+from facesr_jax.pipeline.crops import Sharpened
 
 _RUNG = 8
 _SLIGHT_DETAIL = 2 / 255
 
 
 class CloseUp(NamedTuple):
-    """A view's result, and the share that each of its pixels has beside the whole picture's."""
+    """A view's result, and the share that each of its pixels has beside the whole picture's.
+
+    Its `detail` takes the place of the whole picture's, which stays if that is None.
+    """
 
     view: View
     image: np.ndarray
     shares: np.ndarray
+    detail: np.ndarray | None = None
 
 
-def by_network(pipeline: Pipeline, views: Sequence[View], shots: Shots) -> list[CloseUp]:
+def by_network(
+    pipeline: Pipeline, views: Sequence[View], shots: Shots, draws: Draws | None = None
+) -> list[CloseUp]:
     """Return each view's result in a mirror, and also as it is if the whole picture's is not."""
     is_plain = [x.treatment == "sharpened" and not alignment.quarter_turns(x.eyes) for x in views]
     ways = [(-1,) if plain else (1, -1) for plain in is_plain]
     looks = [(view, way) for view, theirs in zip(views, ways, strict=True) for way in theirs]
     firsts = [_start(view, shots) for view in views] if shots.others else []
     starts = [first for first, theirs in zip(firsts, ways, strict=False) for _ in theirs]
-    images = iter(looked_at(pipeline, looks, starts))
-    return [
-        _close_up(view, np.mean([next(images) for _ in theirs], axis=0), len(theirs) / 2)
-        for view, theirs in zip(views, ways, strict=True)
-    ]
+    draws = None if all(is_plain) else draws
+    results = iter(looked_at(pipeline, looks, starts, draws))
+
+    def close_up(view: View, count: int) -> CloseUp:
+        made = [next(results) for _ in range(count)]
+        mean = _close_up(view, np.mean([x.image for x in made], axis=0), count / 2)
+        # The mean of two draws would have half of their grain.
+        return mean._replace(detail=made[0].deviations[..., 0]) if draws and count > 1 else mean
+
+    return [close_up(view, len(theirs)) for view, theirs in zip(views, ways, strict=True)]
 
 
 def looked_at(
-    pipeline: Pipeline, looks: Sequence[tuple[View, int]], starts: list[np.ndarray] | None = None
-) -> list[np.ndarray]:
+    pipeline: Pipeline,
+    looks: Sequence[tuple[View, int]],
+    starts: list[np.ndarray] | None = None,
+    draws: Draws | None = None,
+) -> list[Sharpened]:
     """Return the result for each view, which is turned upright and mirrored by -1 meanwhile."""
     poses = [(alignment.quarter_turns(view.eyes), way) for view, way in looks]
 
     def posed(images: list[np.ndarray]) -> list[np.ndarray]:
         return [np.rot90(x, turns)[:, ::way] for x, (turns, way) in zip(images, poses, strict=True)]
 
-    made = dict(
-        run_crops(pipeline, posed([view.low for view, _ in looks]), starts and posed(starts))
-    )
-    return [np.rot90(made[n].image[:, ::way], -turns) for n, (turns, way) in enumerate(poses)]
+    lows = posed([view.low for view, _ in looks])
+    made = dict(run_crops(pipeline, lows, starts and posed(starts), draws=draws))
+    return [
+        Sharpened(*(np.rot90(x[:, ::way], -turns) for x in made[number]))
+        for number, (turns, way) in enumerate(poses)
+    ]
 
 
-def by_fitted_model(model: Model, views: Sequence[View]) -> list[CloseUp]:
+def by_fitted_model(model: Model, views: Sequence[View], draws: Draws | None) -> list[CloseUp]:
     """Return the luma that a model finds for each view, in its own frame."""
     scale, (frame, target) = model.degradation.scale, alignment.input_frame(model)
 
-    def luma(view: View) -> np.ndarray:
+    def close_up(view: View) -> CloseUp:
         height, width = view.low.shape[:2]
         # Sizes come from a ladder, so that few are compiled.
         grey = np.pad(as_grey(view.low), ((0, -height % _RUNG), (0, -width % _RUNG)), mode="edge")
         eyes = alignment.refine_eyes(grey, view.own_eyes)
         upright = alignment.aligned_face(grey, eyes, frame, target)
-        made = np.asarray(_through_frame(model.pipeline, grey, eyes, upright, target))
-        return made[: scale * height, : scale * width]
+        ((_, made),) = run_crops(model, [upright], draws=draws)
+        faces = made.image, made.drawn(0) if draws else made.image
+        wide = (np.asarray(_from_frame(x, grey, eyes, upright, target)) for x in faces)
+        image, drawn = (x[: scale * height, : scale * width] for x in wide)
+        return _close_up(view, image, 1.0)._replace(detail=drawn - image)
 
-    return [_close_up(view, luma(view), 1.0) for view in views]
+    return list(map(close_up, views))
 
 
 def _close_up(view: View, image: np.ndarray, share: float) -> CloseUp:
@@ -93,13 +113,10 @@ def _start(view: View, shots: Shots) -> np.ndarray:
 
 
 @jax.jit
-def _through_frame(
-    model: Pipeline, low: Array, eyes: Array, upright: Array, target: Array
-) -> Array:
-    """Carry the detail found in the model's frame back, and make it agree with the photograph."""
-    scale = model.degradation.scale
-    plain = enlarge(low, scale)
-    detail = hallucinate(model, upright) - enlarge(upright, scale)
+def _from_frame(face: Array, low: Array, eyes: Array, upright: Array, target: Array) -> Array:
+    """Carry the detail found in a model's frame back, and make it agree with the photograph."""
+    scale = len(face) // len(upright)
+    plain, detail = enlarge(low, scale), face - enlarge(upright, scale)
     weights = np.outer(*(fade(np.linspace(0, 1, size), 0.1) for size in detail.shape))
     moved = warp(detail * weights, target * scale, eyes * scale, (plain.shape[0], plain.shape[1]))
     change = Degradation(scale, "bicubic", noise=2.0).project(plain + moved, low) - plain

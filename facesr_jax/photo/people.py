@@ -63,8 +63,8 @@ def portraits(model: Model, seen: np.ndarray, faces: Sequence[Face]) -> list[Por
     small = [n for n, view in enumerate(views) if view.real_width <= WIDEST_HALLUCINATED]
     plain = [aligned_face(view.low, view.own_eyes, FRAME) for view in views]
     sharp, scale = list(plain), model.degradation.scale
-    for n, image in zip(small, looked_at(model, [(views[n], 1) for n in small]), strict=True):
-        sharp[n] = aligned_face(image, views[n].own_eyes * scale, FRAME)
+    for n, made in zip(small, looked_at(model, [(views[n], 1) for n in small]), strict=True):
+        sharp[n] = aligned_face(made.image, views[n].own_eyes * scale, FRAME)
     return list(map(Portrait, sharp, plain, [view.real_width for view in views]))
 
 

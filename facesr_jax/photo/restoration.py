@@ -13,9 +13,10 @@ from facesr_jax.ops.colour import as_grey, as_rgb
 from facesr_jax.ops.resizing import resample
 from facesr_jax.photo import close_ups
 from facesr_jax.photo.alignment import Eyes, cut, region_of
-from facesr_jax.photo.pasting import pasted
+from facesr_jax.photo.pasting import Finish, pasted
 from facesr_jax.photo.shots import Shots, check_burst, check_mergeable
 from facesr_jax.photo.views import Treatment, view_of
+from facesr_jax.pipeline.sampling import Draws, check_share, draws_for
 from facesr_jax.pipeline.tiles import scaled
 from facesr_jax.progress import Progress, silent
 
@@ -58,6 +59,9 @@ def restore(
     model: Model,
     picture: Picture,
     faces: Sequence[Eyes] = (),
+    detail: float = 1.0,
+    background: float = 1.0,
+    seed: int = 0,
     *,
     burst: Sequence[Picture] = (),
     scale: int = 4,
@@ -70,12 +74,17 @@ def restore(
         model: One that was fitted to a frame does the faces, and the built-in one the rest.
         picture: The photograph.
         faces: The eyes of each face that is to get a close-up.
+        detail: From the faithful estimate at 0 to a tempered draw at 1, if the model can sample.
+        background: How far all that is not one of the faces is restored, from 0 to 1.
+        seed: Decides the draw.
         burst: Further shots of the same scene, which add what they agree on.
         scale: From 1 to 8.
         strength: How much of the change is made; 0 gives bicubic interpolation.
         progress: Told of each tile.
     """
     check_enlargement(picture.shape, scale, strength)
+    check_share("detail", detail)
+    check_share("background", background)
     if burst:
         check_mergeable(model, picture.shape)
         check_burst(picture.shape, len(burst) + 1)
@@ -83,12 +92,19 @@ def restore(
     views = [view_of(seen, np.asarray(eyes, float)) for eyes in faces]
     soft = [view for view in views if view.treatment != "already sharp"]
 
+    def draws(of: Model) -> Draws | None:
+        return draws_for(of, detail * of.can_sample, seed)
+
+    whole = model if model.is_local else builtin_model()
     if model.is_local:
         shots = Shots(model, seen, [_like(seen, shot.shown) for shot in burst])
-        looks = close_ups.by_network(model, soft, shots)
+        looks = close_ups.by_network(model, soft, shots, draws(model))
     else:
-        shots, looks = Shots(builtin_model(), seen), close_ups.by_fitted_model(model, soft)
-    restored = pasted(picture, shots, looks, scale, strength, progress)
+        shots, looks = Shots(whole, seen), close_ups.by_fitted_model(model, soft, draws(model))
+    finish = Finish(scale, strength, detail, background)
+    restored = pasted(picture, shots, shots.results(draws(whole)), finish, views, looks, progress)
+    if detail and strength and whole.can_sample:
+        restored = restored.marked_as_invented()
 
     regions = [region_of(view.box) for view in views]
     before = [_thumbnail(picture.part(region), scale) for region in regions]

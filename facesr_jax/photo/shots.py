@@ -1,12 +1,16 @@
 """Run the network over a whole picture, tile by tile, with what other shots of it add."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
 from facesr_jax.checks import size_text
 from facesr_jax.ops import merging
-from facesr_jax.pipeline import Pipeline, run_crops
+from facesr_jax.ops.grain import NO_OFFSETS, Offsets, offsets_within
+from facesr_jax.ops.resizing import resample
+from facesr_jax.pipeline import Draws, Pipeline, run_crops
+from facesr_jax.pipeline.crops import Sharpened
 from facesr_jax.pipeline.frames import MERGED_SIDE
 from facesr_jax.pipeline.tiles import TILE_SIDE, Region, Tile, tiles_of
 
@@ -58,18 +62,23 @@ class Shots:
         self._moves = others and merging.coarse_moves(first, others, MERGED_SIDE)
         self._last: tuple[Tile, np.ndarray, np.ndarray] | None = None
 
-    def results(self) -> Iterator[tuple[Tile, np.ndarray]]:
+    def results(
+        self, draws: Draws | None = None, offsets: Offsets = NO_OFFSETS
+    ) -> Iterator[tuple[Tile, Sharpened]]:
         """Yield each tile with the result for its window, in any order."""
+        run = partial(run_crops, self._pipeline, draws=draws)
+        each = [offsets_within(offsets, tile.window, self.scale) for tile in self.tiles]
         if not self.others:
-            windows = [self.first[tile.window] for tile in self.tiles]
-            for number, made in run_crops(self._pipeline, windows):
-                yield self.tiles[number], made.image
+            for number, made in run([self.first[x.window] for x in self.tiles], offsets=each):
+                yield self.tiles[number], made
             return
-        for tile in self.tiles:
+        for tile, own in zip(self.tiles, each, strict=True):
             window, (start, doubt) = self.first[tile.window], self._merged_window(tile)
-            ((_, made),) = run_crops(self._pipeline, [window], [start])
+            ((_, made),) = run([window], [start], offsets=[own])
             image = merging.faithful(np.atleast_3d(made.image), np.atleast_3d(window), doubt)
-            yield tile, np.asarray(image).reshape(made.image.shape)
+            sure = resample(1 - doubt, made.uncertainty.shape)[..., None].clip(0, 1)
+            image = np.asarray(image).reshape(made.image.shape)
+            yield tile, Sharpened(image, made.uncertainty, sure * made.deviations)
 
     def merged(self, region: Region) -> np.ndarray:
         """Return the first estimate of any part of the picture."""

@@ -73,7 +73,7 @@ def export(
     if (shape := input_shape or model.input_shape) is None:
         raise ValueError("this model takes inputs of any size; pass input_shape")
     function = hallucinate_colour if len(shape) > 2 and shape[-1] == 3 else hallucinate
-    pipeline = model.using_prepared()
+    pipeline = dataclasses.replace(model.using_prepared(), sampler=None)
     inputs = jax.ShapeDtypeStruct((*jax.export.symbolic_shape("batch"), *shape), jnp.float32)
     # The barrier stops the compiler from slowly folding the model's arrays as constants.
     run = jax.jit(lambda low: function(jax.lax.optimization_barrier(pipeline), low))

@@ -59,6 +59,7 @@ class Pipeline:
         uncertainty: The gain and the floor that turn the stages' own account of their error into
             the error that was measured; None if it was not. If the operator leaves holes, a third
             number weighs `hole_error`.
+        sampler: The weights of the network that invents what an estimate lacks, if it has one.
         prepared: What `prepare` worked out. It only saves time, and never changes a result.
     """
 
@@ -68,6 +69,7 @@ class Pipeline:
     shape: tuple[int, int] | None = fixed(None)
     colour: bool = fixed(False)
     uncertainty: Float[Array, " 2"] | Float[Array, " 3"] | None = None
+    sampler: dict[str, Array] | None = None
     prepared: Prepared | None = dataclasses.field(default=None, init=False)
 
     @property
@@ -90,6 +92,16 @@ class Pipeline:
     def is_local(self) -> bool:
         """Whether it takes any size, and reads only each pixel's surroundings, so can be tiled."""
         return not self.shape and [getattr(x, "is_local", False) for x in self.stages] == [True]
+
+    @property
+    def can_sample(self) -> bool:
+        """Whether it has a sampler, or a stage that can draw."""
+        return bool(self.sampler) or any(hasattr(x, "deviations") for x in self.stages)
+
+    @property
+    def trusts_operator(self) -> bool:
+        """Whether its own operator explains the inputs that it learned from."""
+        return all(getattr(stage, "projects", True) for stage in self.stages)
 
     def check_picture(self, shape: tuple[int, ...], name: object) -> None:
         """Refuse a single picture that is no input for this pipeline."""
@@ -135,7 +147,7 @@ class Pipeline:
             start: The first estimate, if not the bicubic enlargement.
             inside: For a local pipeline, the pixels in use. The rest count as beyond the edge.
         """
-        operator, scale = operator_override or self.degradation, self.degradation.scale
+        operator = operator_override or self.degradation
 
         def in_tile(corner: Array, size: tuple[int, ...]) -> Explanation:
             def part(x: Array) -> Array:
@@ -147,16 +159,30 @@ class Pipeline:
 
         def whole(low: Low, start: High | None, inside: Array | None) -> Explanation:
             images, notes = self._estimates(low, start, colour, operator_override, hidden, inside)
-            sizes = jnp.array([1, 0]) if self.uncertainty is None else self.uncertainty
-            spread = sizes[0] * _spread(images, notes, scale) + sizes[1]
-            if operator.observed is not None:
-                weight = 1 if operator_override or len(sizes) < 3 else sizes[2]
-                spread = jnp.hypot(spread, weight * hole_error(operator, low, colour))
+            spread, in_holes = self.expected_errors(images, notes, low, colour, operator_override)
+            spread = spread if in_holes is None else jnp.hypot(spread, in_holes)
             return Explanation(images, notes, spread, operator.residual(images[-1], low))
 
         if self.is_local and not operator_override and max(low.shape[-2:]) > tiles.TILE_SIDE:
             return tiles.map_tiles(in_tile, low.shape[-2:], tiles.TILE_SIDE)
         return whole(low, start, inside)
+
+    def expected_errors(
+        self,
+        images: Sequence[High],
+        notes: Sequence[Diagnostics],
+        low: Low,
+        colour: bool,
+        operator_override: Operator | None,
+    ) -> tuple[High, High | None]:
+        """Return the error to expect of a run's luma, and what any holes add to it."""
+        operator = operator_override or self.degradation
+        sizes = jnp.array([1, 0]) if self.uncertainty is None else self.uncertainty
+        spread = sizes[0] * _spread(images, notes, self.degradation.scale) + sizes[1]
+        if operator.observed is None:
+            return spread, None
+        weight = 1 if operator_override or len(sizes) < 3 else sizes[2]
+        return spread, weight * hole_error(operator, low, colour)
 
     def as_own_input(self, low: Low, operator_override: Operator | None) -> Low:
         """Return about what the pipeline's operator would have made of another one's faces."""

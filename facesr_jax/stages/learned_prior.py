@@ -52,6 +52,7 @@ class LearnedPrior(Stage):
         coarse_blocks: Further blocks at half the resolution, with half as many features again.
         places: Whether it learns what belongs where in the frame.
         pretrained: Whether `fit` begins from the built-in model's weights, if the sizes are its.
+        samples: Whether `fit` goes on to train a sampler, which `sample` and `detail` need.
     """
 
     channels: int = fixed(48, most=512)
@@ -65,6 +66,7 @@ class LearnedPrior(Stage):
     coarse_blocks: int = fixed(0, least=0, most=64)
     places: bool = fixed(True)
     pretrained: bool = fixed(False)
+    samples: bool = fixed(True)
 
     takes_colour = True
     tuning_rate = 0.03

@@ -1,6 +1,7 @@
 """Huang, "Super-Resolution of Face Images": a Markov random field over training patches."""
 
-from typing import Literal
+from collections.abc import Callable
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +11,7 @@ from facesr_jax.kernels import einsum, map_pieces
 from facesr_jax.ops.exemplars import HIDDEN_PENALTY, Bank, Matches
 from facesr_jax.ops.filters import gaussian_blur, roughness
 from facesr_jax.ops.operators import High, Low, Operator
-from facesr_jax.ops.patches import assemble
+from facesr_jax.ops.patches import assemble, assembled_variance
 from facesr_jax.ops.potentials import log_compatibility, log_evidence, patch_votes
 from facesr_jax.settings import pytree, static, traced
 from facesr_jax.solvers.message_passing import Rule, belief_propagation
@@ -73,41 +74,42 @@ class PatchMRF(PatchSearch, Voter):
     ) -> tuple[High, Diagnostics]:
         """Add the inferred high band to the estimate."""
         mid, contrast = self.mid_band(degradation, estimate)
-        bank = self.bank(arrays, degradation)
-        grid = bank.grid
+        grid = self.grid(degradation.scale)
 
-        def weigh(found: Matches, offsets: Array, is_hidden: Array) -> tuple[Matches, Array]:
-            evidence = log_evidence(offsets, grid, self.evidence_sigma)
-            return found, evidence - HIDDEN_PENALTY * is_hidden
-
-        groups = self.groups and max(self.group_count(self.groups), self.candidates)
-        states = bank.search(mid, self.candidates, weigh, hidden=hidden, groups=groups)
-
-        def infer(found: Matches, evidence: Array) -> tuple[Array, Array, Diagnostics]:
-            sources, patches = bank.owners(found), bank.details(found)
-            solution = belief_propagation.solve(
-                evidence,
-                *log_compatibility(patches, grid, self.overlap_sigma),
-                iterations=self.iterations,
-                rule=self.rule,
-                damping=self.damping,
-            )
-            log_beliefs, changes = solution.value
+        def read(patches: Array, log_beliefs: Array) -> tuple[Any, Diagnostics]:
             weights = beliefs = jnp.exp(log_beliefs).astype(patches.dtype)
             if self.readout == "map":
                 weights = jax.nn.one_hot(log_beliefs.argmax(axis=-1), beliefs.shape[-1])
             chosen = einsum("rck,rckpq->rcpq", weights, patches)
             scatter = einsum("rck,rckpq->rcpq", beliefs, (patches - chosen[:, :, None]) ** 2)
-            high, variance = (assemble(x, grid, mid.shape[1:]) for x in (chosen, scatter))
-            notes = {"sources": sources, "weights": weights, "changes": changes}
-            return high, variance, notes | solution.notes
+            images = [assemble(x, grid, mid.shape[1:]) for x in (chosen, scatter)]
+            return images, {"weights": weights}
 
-        floats = states[1][0].size * self.patch**2
-        high, variance, notes = map_pieces(lambda faces: jax.vmap(infer)(*faces), states, floats)
+        (high, variance), notes = self._inferred(arrays, degradation, mid, hidden, read)
         image = estimate + contrast * high
         if degradation.may_alias:
             image = self._softened(image, roughness(mid), arrays["roughness"], degradation.scale)
         return image, {**notes, "spread": contrast * jnp.sqrt(variance + 1e-8)}
+
+    def deviations(
+        self, keys: PRNGKeyArray, arrays: Arrays, degradation: Operator, low: Low, estimate: High
+    ) -> Float[Array, "count batch H W"]:
+        """Draw each node's patch from its beliefs, less their mean, at a variance of about 1."""
+        mid, grid = self.mid_band(degradation, estimate)[0], self.grid(degradation.scale)
+
+        def read(patches: Array, log_beliefs: Array) -> tuple[Array, Diagnostics]:
+            beliefs = jnp.exp(log_beliefs).astype(patches.dtype)
+            apart = patches - einsum("rck,rckpq->rcpq", beliefs, patches)[:, :, None]
+            scatter = einsum("rck,rckpq->rcpq", beliefs, apart**2)
+            unit = jax.lax.rsqrt(assembled_variance(scatter, grid, mid.shape[1:]) + 1e-8)
+
+            def drawn(key: PRNGKeyArray) -> Array:
+                chosen = jax.random.categorical(key, log_beliefs)[..., None, None, None]
+                return assemble(jnp.take_along_axis(apart, chosen, 2)[:, :, 0], grid, unit.shape)
+
+            return unit * jax.lax.map(drawn, keys), {}
+
+        return jnp.moveaxis(self._inferred(arrays, degradation, mid, None, read)[0], 1, 0)
 
     def vote(
         self,
@@ -126,6 +128,41 @@ class PatchMRF(PatchSearch, Voter):
     def search_radius(self) -> int | None:
         """How far a patch is looked for; None for everywhere."""
         return self.radius if self.search == "window" else None
+
+    def _inferred(
+        self,
+        arrays: Arrays,
+        degradation: Operator,
+        mid: High,
+        hidden: Hidden,
+        read: Callable[[Array, Array], tuple[Any, Diagnostics]],
+    ) -> tuple[Any, Diagnostics]:
+        """Return what `read` makes of each face's candidates and their log beliefs."""
+        bank = self.bank(arrays, degradation)
+        grid = bank.grid
+
+        def weigh(found: Matches, offsets: Array, is_hidden: Array) -> tuple[Matches, Array]:
+            evidence = log_evidence(offsets, grid, self.evidence_sigma)
+            return found, evidence - HIDDEN_PENALTY * is_hidden
+
+        groups = self.groups and max(self.group_count(self.groups), self.candidates)
+        states = bank.search(mid, self.candidates, weigh, hidden=hidden, groups=groups)
+
+        def infer(found: Matches, evidence: Array) -> tuple[Any, Diagnostics]:
+            sources, patches = bank.owners(found), bank.details(found)
+            solution = belief_propagation.solve(
+                evidence,
+                *log_compatibility(patches, grid, self.overlap_sigma),
+                iterations=self.iterations,
+                rule=self.rule,
+                damping=self.damping,
+            )
+            log_beliefs, changes = solution.value
+            made, notes = read(patches, log_beliefs)
+            return made, notes | {"sources": sources, "changes": changes} | solution.notes
+
+        floats = states[1][0].size * self.patch**2
+        return map_pieces(lambda faces: jax.vmap(infer)(*faces), states, floats)
 
     def _softened(self, images: High, rough: Array, usual: Array, scale: int) -> High:
         """Blur the results of rough inputs, whose aliasing the exemplars would take for detail."""

@@ -22,7 +22,7 @@ _GREY_SHARE = 0.1
 class Batch(NamedTuple):
     """Examples, where they lie in their set, and a number that seeds what is done to each."""
 
-    examples: Examples
+    examples: Any
     rows: Int[Any, " batch"]
     seeds: Int[Any, " batch"]
 
@@ -66,7 +66,7 @@ def varied(
 
 
 def shuffled_batches(
-    read: Callable[[np.ndarray], Examples],
+    read: Callable[[np.ndarray], Any],
     rows: np.ndarray,
     seed: int,
     size: int,

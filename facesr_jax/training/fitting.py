@@ -16,6 +16,7 @@ from facesr_jax.checks import as_labels, check_operator
 from facesr_jax.io.configs import Config, load_config
 from facesr_jax.io.files import PathLike
 from facesr_jax.io.identity import identity_network
+from facesr_jax.io.models import builtin_model
 from facesr_jax.io.types import STEPS
 from facesr_jax.model import Model
 from facesr_jax.ops.operators import Degradation, Operator
@@ -24,8 +25,9 @@ from facesr_jax.pipeline import check_memory
 from facesr_jax.progress import Progress, silent
 from facesr_jax.recognition import Embedding, Gallery, Matcher, PatchGallery, check_rate
 from facesr_jax.settings import with_settings
-from facesr_jax.stages import Arrays, Examples, ExemplarStage, Stage, Training
+from facesr_jax.stages import Arrays, Examples, ExemplarStage, LearnedPrior, Stage, Training
 from facesr_jax.stages.held_out import fitted_arrays, held_out_estimates
+from facesr_jax.training.sampler_training import fitted_sampler
 from facesr_jax.training.stage_training import train_stage
 from facesr_jax.training.starts import starting_arrays
 from facesr_jax.training.streams import Images, Stream
@@ -113,7 +115,7 @@ def fit(
     keeps_faces = bool(matchers) or any(isinstance(stage, ExemplarStage) for stage in steps)
     kept = stream.luma() if keeps_faces else Examples(jnp.zeros((0, *stream.shape)))
     gallery = Gallery.of(kept.faces, names, files, None if is_explained else kept.lows)
-    arrays = _fit_stages(stages_key, steps, starts, training)
+    arrays, sampler = _fit_stages(stages_key, steps, starts, training, start)
 
     has_learned = any(
         jax.tree.leaves(owned) and not isinstance(stage, ExemplarStage)
@@ -126,6 +128,7 @@ def fit(
         arrays,
         stream.shape,
         stream.colour,
+        sampler=sampler,
         recogniser=PatchGallery.of(gallery, matchers, degradation, rate),
         mean_face=stream.mean_face,
         learned_from=tuple(dict.fromkeys(learned_from)),
@@ -153,15 +156,25 @@ def _with_network(matcher: Matcher) -> Matcher:
 
 
 def _fit_stages(
-    key: PRNGKeyArray, stages: Sequence[Stage], starts: Sequence[Arrays], training: Training
-) -> tuple[Arrays, ...]:
-    """Fit each stage on estimates that the earlier ones made without that face's person."""
-    fitted = []
+    key: PRNGKeyArray,
+    stages: Sequence[Stage],
+    starts: Sequence[Arrays],
+    training: Training,
+    begun: Model | None,
+) -> tuple[tuple[Arrays, ...], Arrays]:
+    """Fit each stage on estimates that the earlier ones made without that face's person.
+
+    The sampler, which is returned too, learns the errors of the last network that wants one.
+    """
+    fitted, train_sampler = [], None
     for index, (stage, start) in enumerate(zip(stages, starts, strict=True)):
         stage_key = jax.random.fold_in(key, index)
         training = dataclasses.replace(training, start=start)
         fitted.append(fitted_arrays(stage_key, stage, training))
+        if isinstance(stage, LearnedPrior) and stage.samples:
+            first = None if start is None else (begun or builtin_model()).sampler
+            train_sampler = partial(fitted_sampler, stage_key, stage, fitted[-1], training, first)
         if any(later.learns_from_estimates for later in stages[index + 1 :]):
             estimates = held_out_estimates(stage_key, stage, fitted[-1], training)
             training = training.with_estimates(estimates)
-    return tuple(fitted)
+    return tuple(fitted), train_sampler and train_sampler()

@@ -11,7 +11,16 @@ from jaxtyping import Array, PRNGKeyArray
 
 from facesr_jax.ops.operators import Operator
 from facesr_jax.settings import fixed, pytree
-from facesr_jax.stages import Arrays, Stage, Training, frozen, in_precision, is_float, thawed
+from facesr_jax.stages import (
+    Arrays,
+    Examples,
+    Stage,
+    Training,
+    frozen,
+    in_precision,
+    is_float,
+    thawed,
+)
 from facesr_jax.training.batches import Batch, varied
 from facesr_jax.training.starts import started
 from facesr_jax.training.supervision import Recorder
@@ -48,14 +57,16 @@ class StageLoss(Objective):
             jax.tree.map(lambda x, new: x if new is None else new, self.arrays, parameters)
         )
 
+    def examples(self, batch: Batch) -> Examples:
+        """Return a batch's examples as training sees them."""
+        if not self.augments:
+            return batch.examples
+        shift = min(max(self.degradation.scale, 6), min(batch.examples.faces.shape[-2:]) - 1)
+        return varied(self.key, self.degradation, batch, shift, self.is_explained)
+
     def loss(self, parameters: Any, batch: Batch) -> Array:
         """Return the mean loss of a batch."""
-        truth, low, estimate = batch.examples
-        if self.augments:
-            shift = min(max(self.degradation.scale, 6), min(truth.shape[-2:]) - 1)
-            truth, low, estimate = varied(
-                self.key, self.degradation, batch, shift, self.is_explained
-            )
+        truth, low, estimate = self.examples(batch)
         arguments = self.whole(parameters), self.degradation, low, estimate
         if hasattr(self.stage, "loss"):
             return self.stage.loss(*arguments, truth)

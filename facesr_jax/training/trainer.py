@@ -13,7 +13,6 @@ import optax
 from jaxtyping import Array, PRNGKeyArray
 
 from facesr_jax import kernels
-from facesr_jax.stages import Examples
 from facesr_jax.training.batches import Batch, shuffled_batches
 from facesr_jax.training.supervision import Recorder, TrainState
 
@@ -61,7 +60,7 @@ class Trainer:
         self,
         key: PRNGKeyArray,
         parameters: Any,
-        read: Callable[[np.ndarray], Examples],
+        read: Callable[[np.ndarray], Any],
         split: tuple[np.ndarray, np.ndarray],
         *,
         steps: int,

@@ -89,8 +89,8 @@ def test_the_narrowest_crops_are_enlarged(shape, options, facesr, tmp_path):
 
 
 def test_files_that_cannot_be_computed_do_not_stop_the_rest(facesr, tmp_path, monkeypatch):
-    def compute(model, crops, batch_size):
-        yield 1, Sharpened(crops[1], None)
+    def compute(model, crops, **_):
+        yield 1, Sharpened(crops[1], None, None)
         raise ValueError("it is too odd")
 
     monkeypatch.setattr(hallucinate, "run_crops", compute)

@@ -34,7 +34,8 @@ jobs.hosts._SECONDS_OF_SILENCE, jobs.hosts._SECONDS_TO_JOIN = 4, {}
 cli.stopping._SECONDS_OF_GRACE = 1
 cli.main()
 """
-NETWORK = ["channels=8", "blocks=1", "effort=0.75"]  # As many steps as `learned` takes.
+# As many steps as `learned` takes.
+NETWORK = ["channels=8", "blocks=1", "effort=0.75", "samples=false"]
 
 
 @pytest.fixture(autouse=True)
@@ -200,6 +201,20 @@ halves = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), "x"), jax.P("x"))
 signals = jax.device_put(np.eye(4), halves)
 print(lasso(np.eye(4), signals, 0.25, working_set=2, rounds=1).values.sum(axis=1))
 """
+
+
+DETAIL_ON_TWO_DEVICES = """
+import numpy as np, facesr_jax as fs
+fs.pipeline.crops._SIDES = (24, 48)
+np.save("two", fs.hallucinate_crops(fs.builtin_model(), list(np.load("one.npy")), detail=1))
+"""
+
+
+def test_the_built_in_model_gives_the_same_detail_on_two_devices():
+    np.save("one", low := probes()[1])
+    output(start(DETAIL_ON_TWO_DEVICES, devices=2))
+    alone = fs.hallucinate_crops(fs.builtin_model(), list(low), detail=1)
+    np.testing.assert_allclose(np.load("two.npy"), alone, atol=1e-3)
 
 
 @pytest.mark.oldest

@@ -35,7 +35,8 @@ def gain(restored, plain, truth=ASTRONAUT):
 
 
 def restored(image, *faces, **options):
-    return fs.photo.restore(fs.builtin_model(), picture(image), faces, **options)
+    """Return the faithful estimate."""
+    return fs.photo.restore(fs.builtin_model(), picture(image), faces, detail=0, **options)
 
 
 def cleaned(image, *faces):
@@ -128,7 +129,7 @@ def test_a_tilted_face_gains_too():
     small = picture(shrunk(truth))
     assert (
         gain(
-            fs.photo.restore(fs.builtin_model(), small, [eyes / 4]).picture,
+            fs.photo.restore(fs.builtin_model(), small, [eyes / 4], 0).picture,
             small.resized((256, 256)),
             truth,
         )
@@ -156,7 +157,7 @@ def test_a_sharp_face_is_not_made_worse():
     assert blur_factor(sharp.grey, EYES / 2) == 1
     assert (
         gain(
-            fs.photo.restore(fs.builtin_model(), sharp, [EYES / 2], scale=2).picture,
+            fs.photo.restore(fs.builtin_model(), sharp, [EYES / 2], 0, scale=2).picture,
             sharp.resized((256, 256)),
         )
         > 0

@@ -22,7 +22,7 @@ from tests.support import (
     write_people,
 )
 
-STAGES = [fs.LearnedPrior(channels=16, blocks=1, effort=0.7, mirror=False)]
+STAGES = [fs.LearnedPrior(channels=16, blocks=1, effort=0.7, mirror=False, samples=False)]
 TRUTH = np.asarray(quantise(tinted(probes(first=14)[0])))
 
 

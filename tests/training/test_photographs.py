@@ -31,7 +31,7 @@ def test_a_restorer_learns_from_photographs_of_any_size(tmp_path):
         Image.fromarray(pixels).save(tmp_path / f"{number}.bmp")
     sets = [fs.Photographs(sorted(tmp_path.iterdir()))]
     sizes = {"channels": 8, "blocks": 1, "coarse_blocks": 0, "batch": 2}
-    fs.save(fs.fit_restorer(KEY, sets, steps=60, **sizes), tmp_path / "m")
+    fs.save(fs.fit_restorer(KEY, sets, steps=60, sampler_steps=0, **sizes), tmp_path / "m")
     truth, low = (np.asarray(x) / np.float32(255) for x in (TRUTH, TRUTH.reduce(4)))
     (made,) = fs.hallucinate_crops(fs.load(tmp_path / "m"), [low])
     plain = fs.io.Picture(low).resized((112, 112)).pixels

@@ -104,7 +104,7 @@ def test_real_pairs_teach_what_the_operator_does_not_know():
 
 def test_training_begins_from_another_models_weights():
     start, images = model("learned"), faces(each=2)[0]
-    brief = fs.LearnedPrior(channels=8, blocks=1, effort=1e-4)
+    brief = fs.LearnedPrior(channels=8, blocks=1, effort=1e-4, samples=False)
     begun = fs.fit(KEY, [brief], images, start=start, degradation=BICUBIC)
     truth, low, _ = probes()
     before, after = (psnr(fs.hallucinate(x, low), truth).mean() for x in (start, begun))

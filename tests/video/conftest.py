@@ -1,4 +1,5 @@
 import dataclasses
+from types import SimpleNamespace
 
 import pytest
 
@@ -14,8 +15,10 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 def quickly(monkeypatch):
     """Repeat pixels in place of the network, for tests that are about the file."""
 
-    def pasted(picture, shots, looks, scale, strength):
-        return dataclasses.replace(picture, pixels=picture.pixels.repeat(scale, 0).repeat(scale, 1))
+    def pasted(picture, shots, results, finish):
+        pixels = picture.pixels.repeat(finish.scale, 0).repeat(finish.scale, 1)
+        return dataclasses.replace(picture, pixels=pixels)
 
-    monkeypatch.setattr(clips, "Shots", lambda *_: None)
+    monkeypatch.setattr(clips, "Shots", lambda *_: SimpleNamespace(results=lambda *_: None))
+    monkeypatch.setattr(clips, "draws_for", lambda *_: None)
     monkeypatch.setattr(clips, "pasted", pasted)

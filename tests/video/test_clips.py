@@ -9,6 +9,7 @@ import av
 import numpy as np
 import pytest
 from PIL import Image
+from skimage import data
 
 from facesr_jax.io.clips import open_clip
 from facesr_jax.photo import clips
@@ -199,7 +200,9 @@ def test_a_failure_midway_leaves_no_file(facesr, quickly, monkeypatch):
     def fail_at_the_fourth(*_):
         if next(calls, True):
             raise OSError(28, "No space left on device")
+        return shots()
 
+    shots = clips.Shots
     monkeypatch.setattr(clips, "Shots", fail_at_the_fourth)
     status, _, err = facesr("restore", write("a.mp4"), "--out", "o")
     assert (status, "o/a.mp4: No space left on device; make room" in err) == (1, True)
@@ -252,3 +255,23 @@ def test_a_clip_that_is_passed_over_in_a_folder_says_why(facesr, monkeypatch):
     Path("in/b.png").unlink()
     monkeypatch.setattr("facesr_jax.photo.Detector", lambda *_, **__: None)
     assert 'a.mp4: pip install ".[video]"' in facesr(*still[:4])[2]
+
+
+def test_detail_moves_with_a_pan_and_does_not_flicker(facesr):
+    scene = np.asarray(Image.fromarray(data.astronaut()[20:260, 130:370]).reduce(6))
+    frames = [av.VideoFrame.from_ndarray(scene[8:24, n : n + 24].copy()) for n in (2, 4, 6, 8)]
+    write("a.mkv", codec="ffv1", pix_fmt="bgr0", frames=frames)
+
+    def restored(*options):
+        assert facesr("restore", "a.mkv", "--out", "big.mkv", "--force", *options)[0] == 0
+        return np.array([x.to_ndarray(format="rgb24") for x in frames_of("big.mkv")], float)
+
+    grain = restored() - restored("--seed", 1)
+    moving, fixed = (
+        np.corrcoef(grain[:-1, :, 8:88].ravel(), grain[1:, :, left : left + 80].ravel())[0, 1]
+        for left in (0, 8)
+    )
+    assert moving > 0.7
+    assert abs(fixed) < 0.2
+    status, _, err = facesr("restore", "a.mkv", "--out", "o", "--background", 0.5)
+    assert (status, "--background is for stills" in err) == (1, True)

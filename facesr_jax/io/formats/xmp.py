@@ -10,6 +10,7 @@ _NAMESPACES = {
     "xmp": "http://ns.adobe.com/xap/1.0/",
     "exif": "http://ns.adobe.com/exif/1.0/",
     "photoshop": "http://ns.adobe.com/photoshop/1.0/",
+    "Iptc4xmpExt": "http://iptc.org/std/Iptc4xmpExt/2008-02-29/",
 }
 _LISTS = {"dc:title": "Alt", "dc:description": "Alt", "dc:rights": "Alt", "dc:creator": "Seq"}
 _RDF = f"{{{_NAMESPACES['rdf']}}}"
@@ -28,7 +29,7 @@ def read(packet: bytes | str) -> dict[str, str]:
         found |= subject.attrib
         for entry in subject:
             listed = entry.findall(f"{_RDF}Alt/*")[:1] or entry.findall(f"*/{_RDF}li") or [entry]
-            found[entry.tag] = "; ".join(item.text or "" for item in listed)
+            found[entry.tag] = "; ".join(x.text or x.get(f"{_RDF}resource", "") for x in listed)
     return {
         name.replace(f"{{{uri}}}", f"{prefix}:"): value
         for prefix, uri in _NAMESPACES.items()
