@@ -21,9 +21,9 @@ INPUTS = 40
 SIZES = {"small": (360, (120, 100)), "many": (3600, (120, 100)), "large": (360, (256, 256))}
 # These set how often the same work repeats, so a little of it shows how it grows.
 SHORTER = {
-    "best": ["effort=0.01"],
-    "scratch": ["effort=0.01"],
-    "learned": ["effort=0.01"],
+    "best": ["effort=0.01", "samples=false"],
+    "scratch": ["effort=0.01", "samples=false"],
+    "learned": ["effort=0.01", "samples=false"],
     "yang": ["iterations=4", "NMFSubspace.steps=50"],
 }
 

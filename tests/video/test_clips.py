@@ -257,16 +257,17 @@ def test_a_clip_that_is_passed_over_in_a_folder_says_why(facesr, monkeypatch):
     assert 'a.mp4: pip install ".[video]"' in facesr(*still[:4])[2]
 
 
-def test_detail_moves_with_a_pan_and_does_not_flicker(facesr):
+def test_detail_moves_with_a_pan_and_does_not_flicker(facesr, monkeypatch):
     scene = np.asarray(Image.fromarray(data.astronaut()[20:260, 130:370]).reduce(6))
     frames = [av.VideoFrame.from_ndarray(scene[8:24, n : n + 24].copy()) for n in (2, 4, 6, 8)]
     write("a.mkv", codec="ffv1", pix_fmt="bgr0", frames=frames)
 
-    def restored(*options):
-        assert facesr("restore", "a.mkv", "--out", "big.mkv", "--force", *options)[0] == 0
-        return np.array([x.to_ndarray(format="rgb24") for x in frames_of("big.mkv")], float)
-
-    grain = restored() - restored("--seed", 1)
+    # The grain is about a level strong, so rounding to 8 bits would hide much of it.
+    made, pasted = [], clips.pasted
+    monkeypatch.setattr(clips, "pasted", lambda *x: made.append(pasted(*x)) or made[-1])
+    for seed in (0, 1):
+        assert facesr("restore", "a.mkv", "--out", f"{seed}.mkv", "--seed", seed)[0] == 0
+    grain = np.subtract(*np.split(np.array([x.pixels for x in made]), 2))
     moving, fixed = (
         np.corrcoef(grain[:-1, :, 8:88].ravel(), grain[1:, :, left : left + 80].ravel())[0, 1]
         for left in (0, 8)
