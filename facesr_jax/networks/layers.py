@@ -11,6 +11,9 @@ from facesr_jax.kernels import convolve
 Weights = dict[str, Array]
 Features = Float[Array, "batch h w channels"]
 
+# Together these reach 7 cells each way.
+_STRIDES = (1, 2, 4)
+
 
 def random_matrices(keys: Iterator[PRNGKeyArray], gain: float, *shape: int) -> Array:
     """Return matrices that multiply the size of their inputs by about `gain`."""
@@ -35,6 +38,16 @@ def context_weights(keys: Iterator[PRNGKeyArray], count: int, channels: int) -> 
     }
 
 
+def pooling_weights(keys: Iterator[PRNGKeyArray], count: int, width: int) -> Weights:
+    """Return weights for `pooled`, which change nothing yet."""
+    powers = max(width // 3, 1)
+    return {
+        "pool_entry": random_matrices(keys, 1.0, count, width, powers),
+        "pool_mix": random_matrices(keys, 1.0, count, powers, 2 * powers),
+        "pool_exit": jnp.zeros((count, 2 * powers, 2 * width)),
+    }
+
+
 def gated_blocks(
     weights: Weights, prefix: str, x: Features, mask: Array | None, some: slice = slice(None)
 ) -> Features:
@@ -56,9 +69,51 @@ def with_context(weights: Weights, x: Features, mask: Array | None) -> Features:
     if "down" in weights:
         spare = (0, 0), (0, height % 2), (0, width % 2), (0, 0)
         y = to_cells(jnp.pad(masked(normalised(x), mask), spare), 2) @ weights["down"]
-        y = gated_blocks(weights, "coarse_", y, None if mask is None else mask[:, ::2, ::2])
+        y = _coarse_blocks(weights, y, None if mask is None else mask[:, ::2, ::2])
         x += from_cells(y @ weights["up"], 2)[:, :height, :width]
     return gated_blocks(weights, "", x, mask, slice(half, None))
+
+
+def _coarse_blocks(weights: Weights, x: Features, mask: Array | None) -> Features:
+    if "pool_mix" not in weights:
+        return gated_blocks(weights, "coarse_", x, mask)
+    blocks, poolings = len(weights["coarse_mix"]), len(weights["pool_mix"])
+    for number in range(poolings):
+        some = slice(number * blocks // poolings, (number + 1) * blocks // poolings)
+        x = gated_blocks(weights, "coarse_", pooled(weights, number, x, mask), mask, some)
+    return x
+
+
+def pooled(weights: Weights, number: int, x: Features, mask: Array | None) -> Features:
+    """Return the features, scaled and shifted by what their powers are over a wide area.
+
+    Blur, noise and compression show in such statistics, and convolutions gather those slowly.
+    """
+    entry, mix, last = (weights[f"pool_{name}"][number] for name in ("entry", "mix", "exit"))
+    levels = jnp.log(diffused((normalised(x) @ entry) ** 2, mask) + 0.01) + 1
+    gain, shift = jnp.split(jax.nn.silu(levels @ mix) @ last, 2, axis=-1)
+    return x * (1 + gain) + shift
+
+
+def diffused(x: Features, mask: Array | None) -> Features:
+    """Return the features smoothed. Nothing flows over an edge, so each crop keeps its own sum."""
+    for axis in (1, 2):
+        for stride in (n for n in _STRIDES if n < x.shape[axis]):
+            x = _exchanged(x, mask, axis, stride)
+    return x
+
+
+def _exchanged(x: Features, mask: Array | None, axis: int, stride: int) -> Features:
+    """Let each cell even out a third of its difference with those a `stride` before and after."""
+    before, after = ((slice(None),) * axis + (n,) for n in (slice(-stride), slice(stride, None)))
+    flow = (x[after] - x[before]) / 3
+    if mask is not None:
+        gaps = jnp.cumsum(~mask, axis)
+        flow = masked(flow, mask[before] & (gaps[after] == gaps[before]))
+    into, out_of = (
+        [ends if n == axis else (0, 0) for n in range(4)] for ends in ((0, stride), (stride, 0))
+    )
+    return x + jnp.pad(flow, into) - jnp.pad(flow, out_of)
 
 
 def to_cells(x: Features, side: int) -> Features:

@@ -13,14 +13,22 @@ _WARM_UP = 0.02
 _RULES = {"hidden": (5.0, 0.06), "last": (1.6, 0.0)}
 
 
-@lru_cache(8)  # The same object lets the trainer reuse its compiled step.
 def restorer_optimiser(rate: float, steps: int, *, is_warm: bool) -> optax.GradientTransformation:
-    """Return SOAP for the matrices and Adam for the rest, at a rate that falls to 0."""
+    """Return the optimiser for a whole run, whose rate falls to 0."""
     # The usual rate would undo weights that are trained already.
     peak, warm_up = (0.4, _WARM_UP * steps + 200) if is_warm else (1, _WARM_UP * steps + 10)
+    return ramped_optimiser(rate, (peak, 0), steps, warm_up)
+
+
+@lru_cache(8)  # The same object lets the trainer reuse its compiled step.
+def ramped_optimiser(
+    rate: float, shares: tuple[float, float], steps: int, warm_up: float
+) -> optax.GradientTransformation:
+    """Return SOAP for the matrices and Adam for the rest, from one share of `rate` to another."""
 
     def schedule(step: Array) -> Array:
-        return peak * jnp.minimum((step + 1) / warm_up, 1) * (1 - step / steps)
+        share = shares[1] + (shares[0] - shares[1]) * (1 - step / steps)
+        return jnp.minimum((step + 1) / warm_up, 1) * share
 
     rules = {"other": optax.adam(0.4 * rate, b2=0.99)}
     for role, (gain, decay) in _RULES.items():

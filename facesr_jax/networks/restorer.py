@@ -16,7 +16,7 @@ from facesr_jax.ops.resizing import resize, resize_matrix
 _PLACES = (16, 14)
 
 
-@partial(jax.jit, static_argnums=range(1, 7))
+@partial(jax.jit, static_argnums=range(1, 8))
 def initial_weights(
     key: PRNGKeyArray,
     scale: int,
@@ -25,6 +25,7 @@ def initial_weights(
     planes: int,
     coarse_blocks: int = 0,
     places: bool = True,
+    poolings: int = 0,
 ) -> Weights:
     """Return the weights of a network for one or three planes, which changes nothing yet."""
     keys, pixels = iter(jax.random.split(key, 9)), scale**2
@@ -39,6 +40,9 @@ def initial_weights(
         weights["places"] = 0.02 * jax.random.normal(next(keys), (channels, *_PLACES))
     if coarse_blocks:
         weights |= layers.context_weights(keys, coarse_blocks, channels)
+    if coarse_blocks and poolings:
+        keys = iter(jax.random.split(jax.random.fold_in(key, 1)))
+        weights |= layers.pooling_weights(keys, poolings, weights["down"].shape[1])
     return weights
 
 
@@ -74,10 +78,13 @@ def predict(
     images: Float[Array, "batch planes H W"],
     scale: int,
     inside: Bool[Array, "batch h w"] | None = None,
+    *,
+    keeps_mean: bool = False,
 ) -> tuple[Float[Array, "batch planes H W"], Float[Array, "batch H W"]]:
     """Return the detail to add to each image, and the logarithm of the luma's expected error.
 
-    Cells that are not `inside` count as lying beyond the image's edge.
+    Cells that are not `inside` count as lying beyond the image's edge. With `keeps_mean`, the
+    detail adds up to nothing.
     """
     batch, planes = images.shape[:2]
     height, width = images.shape[2] // scale, images.shape[3] // scale
@@ -104,5 +111,9 @@ def predict(
     hints = normalised(jax.lax.stop_gradient(x)) @ weights["error"]
     hints = jnp.concatenate([jax.nn.silu(hints), jnp.ones_like(hints[..., :1])], axis=-1)
     log_error = as_planes(hints @ weights["error_exit"] - 4)[:, 0]
-    detail = as_planes(convolve(masked(x, mask), weights["exit"])) / 32
+    change = convolve(masked(x, mask), weights["exit"]) / 32
+    if keeps_mean:
+        means = change.reshape(batch, height, width, planes, scale**2).mean(axis=-1)
+        change -= layers.diffused(means, mask).repeat(scale**2, axis=-1)
+    detail = as_planes(change)
     return detail if planes == 1 else from_luma_and_chroma(detail, 1), log_error

@@ -53,6 +53,9 @@ class LearnedPrior(Stage):
         places: Whether it learns what belongs where in the frame.
         pretrained: Whether `fit` begins from the built-in model's weights, if the sizes are its.
         samples: Whether `fit` goes on to train a sampler, which `sample` and `detail` need.
+        keeps_mean: Whether the detail is made to add up to nothing, so that no tone or colour
+            drifts. P sees to that too, so this is for networks without it.
+        poolings: How often, among the coarse blocks, it gathers statistics from a wide area.
     """
 
     channels: int = fixed(48, most=512)
@@ -67,6 +70,8 @@ class LearnedPrior(Stage):
     places: bool = fixed(True)
     pretrained: bool = fixed(False)
     samples: bool = fixed(True)
+    keeps_mean: bool = fixed(False)
+    poolings: int = fixed(0, least=0, most=64)
 
     takes_colour = True
     tuning_rate = 0.03
@@ -74,7 +79,8 @@ class LearnedPrior(Stage):
     @property
     def sizes(self) -> dict[str, Any]:
         """The settings that two networks must share for one to start the other."""
-        return {name: getattr(self, name) for name in ("channels", "blocks", "coarse_blocks")}
+        names = "channels", "blocks", "coarse_blocks", "poolings"
+        return {name: getattr(self, name) for name in names}
 
     @property
     def is_local(self) -> bool:
@@ -142,7 +148,9 @@ class LearnedPrior(Stage):
     ) -> tuple[High, High]:
         base = self._projected(degradation, estimate, low)
         planes = base if base.ndim == 4 else base[:, None]
-        detail, log_error = restorer.predict(weights, planes, degradation.scale, inside)
+        detail, log_error = restorer.predict(
+            weights, planes, degradation.scale, inside, keeps_mean=self.keeps_mean
+        )
         image = base + self.strength * detail.reshape(base.shape)
         return self._projected(degradation, image, low), log_error.clip(-9, 0)
 

@@ -68,7 +68,7 @@ def varied(
 def shuffled_batches(
     read: Callable[[np.ndarray], Any],
     rows: np.ndarray,
-    seed: int,
+    seed: int | None,
     size: int,
     steps: range,
     own: slice,
@@ -76,12 +76,12 @@ def shuffled_batches(
     """Yield a batch for each step, reading the next meanwhile. Each pass takes every row once.
 
     A batch depends on nothing but its step's number, so a run can carry on from any. Only the
-    `own` part of it is read.
+    `own` part of it is read. With no `seed`, the rows stay in order.
     """
 
     @lru_cache(1)
     def order(epoch: int) -> np.ndarray:
-        return np.random.default_rng([seed, epoch]).permutation(rows)
+        return rows if seed is None else np.random.default_rng([seed, epoch]).permutation(rows)
 
     def batch(step: int) -> Batch:
         places = step * size + np.arange(size)[own]

@@ -35,7 +35,7 @@ def still(random: Generator, truth: Image.Image) -> tuple[np.ndarray, np.ndarray
     if random.random() < 0.04:
         low = _interlaced(random, seen, low, kernel)
     low = _Sensor(random, truth, share=0.52, most=18).record(random, low)
-    if (chance := random.random()) < (0.2 if seen is truth else 0.02):
+    if (chance := random.random()) < (0.22 if seen is truth else 0.02):
         low = _enlarged_before(random, low)
     elif chance > 0.97:
         low = low.filter(ImageFilter.UnsharpMask(1, int(random.integers(30, 120)), 0))
@@ -156,11 +156,13 @@ def _interlaced(
 
 
 def _enlarged_before(random: Generator, low: Image.Image) -> Image.Image:
-    """Lose some resolution, and get the pixels back smoothly or as blocks."""
+    """Lose some resolution, perhaps as a JPEG, and get the pixels back smoothly or as blocks."""
     side = round(low.width / random.triangular(1.1, 2, 4.5))
     kernel = (_Kernel.NEAREST, _Kernel.BILINEAR, _Kernel.BICUBIC)[min(int(random.integers(4)), 2)]
     first = _Kernel.BOX if random.random() < 0.5 else _Kernel.BICUBIC
-    return low.resize((side, side), first).resize(low.size, kernel)
+    small = low.resize((side, side), first)
+    small = _saved(random, small, "JPEG") if random.random() < 0.4 else small
+    return small.resize(low.size, kernel)
 
 
 def _saved(random: Generator, low: Image.Image, kind: str, offset: int = 0) -> Image.Image:

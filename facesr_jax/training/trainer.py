@@ -1,7 +1,9 @@
 """The one loop behind everything that learns by gradient."""
 
 import math
+import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -13,6 +15,7 @@ import optax
 from jaxtyping import Array, PRNGKeyArray
 
 from facesr_jax import kernels
+from facesr_jax.kernels.platforms import is_for_cpu
 from facesr_jax.training.batches import Batch, shuffled_batches
 from facesr_jax.training.supervision import Recorder, TrainState
 
@@ -49,12 +52,16 @@ class Trainer:
         optimiser: Moves the parameters.
         recorder: Logs and checkpoints, and knows the processes that share each step.
         keeps_best: Whether the result is what did best on the held-out faces, or else the last.
+        piece: If it divides a batch, a CPU takes so many examples on each core at a time.
+        shuffles: Whether rows are taken in a random order, or else as they are listed.
     """
 
     objective: Objective
     optimiser: optax.GradientTransformation
     recorder: Recorder
     keeps_best: bool = False
+    piece: int = 0
+    shuffles: bool = True
 
     def run(
         self,
@@ -87,12 +94,12 @@ class Trainer:
         best = (parameters, score(parameters)[0]) if self.keeps_best else (None, 0.0)
         start = TrainState(0, parameters, jax.jit(self.optimiser.init)(parameters), *best)
         checks, losses = np.linspace(0, steps, _CHECKS + 1).round(), []
-        seed = int(jax.random.randint(key, (), 0, 2**31 - 1))
+        seed = int(jax.random.randint(key, (), 0, 2**31 - 1)) if self.shuffles else None
         batches = partial(shuffled_batches, read, rows, seed, batch_size)
         with self.recorder.watching(start, steps) as state:
             for batch in batches(range(state.step, steps), slice(peers.index, None, peers.count)):
                 # Called from Python, because a convolution's gradient is much slower in `lax.scan`.
-                slope = peers.mean(_value_and_grad(state.parameters, objective, batch))
+                slope = peers.mean(_in_pieces(state.parameters, objective, batch, self.piece))
                 moved, moments, loss = _move(self.optimiser, objective, *state[1:3], *slope)
                 state, scores = TrainState(state.step + 1, moved, moments, *state[3:]), None
                 losses.append(_finite(loss, f"at step {state.step}"))
@@ -107,6 +114,20 @@ class Trainer:
         return jax.tree.map(jnp.asarray, jax.device_get(chosen))
 
 
+def _in_pieces(parameters: Any, objective: Objective, batch: Batch, size: int) -> Any:
+    """Return the loss and its gradient. A piece's features stay in the cache; a batch's do not."""
+    count, is_one_cpu = len(batch.rows), is_for_cpu() and jax.local_device_count() == 1
+    if not (is_one_cpu and 0 < size < count and count % size == 0):
+        return _value_and_grad(parameters, objective, batch)
+
+    def of_piece(start: int) -> Any:
+        piece = jax.tree.map(lambda x: x[start : start + size], batch)
+        return jax.block_until_ready(_value_and_grad(parameters, objective, piece))
+
+    with ThreadPoolExecutor(os.cpu_count()) as cores:
+        return _mean(list(cores.map(of_piece, range(0, count, size))))
+
+
 def _finite(loss: Any, where: str) -> float:
     if not math.isfinite(loss):
         raise ValueError(
@@ -116,6 +137,7 @@ def _finite(loss: Any, where: str) -> float:
     return float(loss)
 
 
+_mean = jax.jit(lambda trees: jax.tree.map(lambda *x: sum(x) / len(x), *trees))
 _score = jax.jit(lambda objective, *arguments: objective.score(*arguments))
 _value_and_grad = jax.jit(
     partial(kernels.mean_value_and_grad, lambda x, objective, batch: objective.loss(x, batch))
