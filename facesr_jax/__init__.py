@@ -45,6 +45,7 @@ from facesr_jax.stages import (
     Voter,
 )
 from facesr_jax.training import (
+    Leg,
     Photographs,
     constraints,
     empty_roster,
@@ -67,6 +68,7 @@ __all__ = [
     "Explanation",
     "Frames",
     "LearnedPrior",
+    "Leg",
     "LocalRegression",
     "Masked",
     "Matcher",

@@ -1,8 +1,7 @@
 """The commands that train: `fit` and `tune`."""
 
-import hashlib
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+import inspect
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,19 +10,16 @@ from typer import Option
 
 from facesr_jax import training
 from facesr_jax.cli import options as o
-from facesr_jax.cli.console import progress_bars, say
-from facesr_jax.cli.faces import find_faces, grouping_text, is_in_place, write_model
+from facesr_jax.cli.console import say
+from facesr_jax.cli.faces import find_faces, is_in_place, write_model
 from facesr_jax.cli.hosts import on_hosts
 from facesr_jax.cli.plugins import load_model, plugin_types
-from facesr_jax.io.configs import load_config
-from facesr_jax.io.faces import FaceFiles, Faces
-from facesr_jax.io.files import hidden_beside, real_path
-from facesr_jax.io.folders import IMAGE_SUFFIXES, InputFolder, find_sources
-from facesr_jax.io.models import model_origin
+from facesr_jax.cli.training_runs import guarded_run, has_finished, origin_of, run_on_faces
+from facesr_jax.io.configs import errors_naming, is_recipe, load_config, read_tables
 from facesr_jax.jobs import Hosts, check_apart, protect, sole_writer
 from facesr_jax.recognition import check_rate
 from facesr_jax.training.fitting import DEFAULT_CONFIG
-from facesr_jax.training.supervision import Stopped
+from facesr_jax.training.recipes import Recipe
 from facesr_jax.training.tuning import DEFAULT_STEPS, log_squared_error
 
 Start = Annotated[Path | None, Option(metavar="MODEL", help="Begin from this model's networks.")]
@@ -33,8 +29,7 @@ Log = Annotated[
 ]
 Resume = Annotated[bool, Option("--resume", help="Carry on from the checkpoint of a stopped run.")]
 
-_FILES = ("faces", "low", "model_file", "start", "eyes_file", "detector")
-_ABOUT_THE_RUN = ("hosts", "out", "log", "resume", "force", "config")
+_FOR_RECIPES = ("faces", "out", "config", "settings", "start", "log", "resume", "seed", "force")
 
 
 @on_hosts
@@ -47,7 +42,8 @@ def fit(
         Option(
             metavar="NAME|FILE",
             help="best, learned, scratch, local, mrf, sparse, huang, yang, "
-            "backprojection, bicubic or a TOML file.",
+            "backprojection, bicubic or a TOML file. "
+            "builtin trains a restorer on whole photographs.",
         ),
     ] = DEFAULT_CONFIG,
     scale: o.Scale = None,
@@ -73,6 +69,9 @@ def fit(
 ) -> None:
     """Fit a model to a folder of sharp faces."""
     command = dict(locals())
+    if is_recipe(tables := read_tables(config)):
+        _fit_recipe(tables, command)
+        return
     given = {f"0.{name}": x for name, x in o.degradation_changes(scale, kind, noise).items()}
     types, shape = plugin_types(plugins), o.parse_size(size)
     chosen = load_config(config, stages=types).replace(
@@ -85,14 +84,16 @@ def fit(
         )
     inputs = [Path(config), eyes_file, detector, start, *map(Path, plugins or [])]
     with sole_writer(out, say) if hosts.index == 0 else nullcontext():
-        origin = _origin(command, chosen.as_table())
-        if resume and _has_finished(out, origin):
+        origin = origin_of(command, chosen.as_table())
+        if resume and has_finished(out, origin):
             return
         protect([out], list(filter(None, inputs)), replace=force)
         begun = load_model(start, types) if start else None
         aligning: dict[str, Any] = {"align": align, "eyes_file": eyes_file, "detector": detector}
         found = find_faces(faces, labels, shape, colour=not grey, **aligning)
-        with _run(found, out, inputs, low, log, grey=grey, resume=resume, force=force) as options:
+        with run_on_faces(
+            found, out, inputs, low, log, grey=grey, resume=resume, force=force
+        ) as options:
             hosts.gather(None)  # No host is to find what a quicker one has begun to write.
             model = training.fit(
                 jax.random.key(seed),
@@ -107,6 +108,31 @@ def fit(
             if hosts.index == 0:
                 write_model(model, out, origin)
             hosts.gather(None)  # The checkpoint stays until the model is written.
+
+
+def _fit_recipe(tables: dict[str, Any], command: dict[str, Any]) -> None:
+    """Train a model like the built-in one."""
+    hosts, data, out, start = (command[name] for name in ("hosts", "faces", "out", "start"))
+    for name, usual in inspect.signature(fit).parameters.items():
+        if name in command and name not in _FOR_RECIPES and command[name] != usual.default:
+            flag = {"kind": "degradation", "plugins": "plugin"}.get(name, name.replace("_", "-"))
+            raise ValueError(f"a recipe cuts and damages its own crops; leave out --{flag}")
+    with errors_naming(command["config"]):
+        recipe = Recipe.of(tables, o.parse_assignments(command["settings"] or []))
+    with sole_writer(out, say) if hosts.index == 0 else nullcontext():
+        origin = origin_of(command, tables)
+        if command["resume"] and has_finished(out, origin):
+            return
+        arguments = recipe.arguments(data) | {"start": start and load_model(start, [])}
+        inputs = [Path(command["config"]), start, *(y for x in arguments["sets"] for y in x.files)]
+        guards = {name: command[name] for name in ("log", "resume", "force")}
+        with guarded_run(out, inputs, **guards) as options:
+            hosts.gather(None)
+            key = jax.random.key(command["seed"])
+            model = training.fit_restorer(key, peers=hosts, **arguments, **options)
+            if hosts.index == 0:
+                write_model(model, out, origin)
+            hosts.gather(None)
 
 
 def tune(
@@ -142,15 +168,15 @@ def tune(
     loss = training.identity_loss(identity) if identity else log_squared_error
     names = [name.strip() for text in train for name in text.split(",")] if train else None
     with sole_writer(out, say):
-        origin = _origin(command)
-        if resume and _has_finished(out, origin):
+        origin = origin_of(command)
+        if resume and has_finished(out, origin):
             return
         model, begun = load_model(model_file, types), load_model(start, types) if start else None
         found = find_faces(faces, labels, o.parse_size(size), colour=not grey)
         check_apart([model_file, *filter(None, [log])])
         inputs = [start, *map(Path, plugins or [])]
         in_place = is_in_place(out, model_file)
-        with _run(
+        with run_on_faces(
             found, out, inputs, low, log, grey=grey, resume=resume, force=force, in_place=in_place
         ) as options:
             tuned = training.tune(
@@ -165,70 +191,3 @@ def tune(
                 **options,
             )
             write_model(tuned, out, origin)
-
-
-def _origin(command: dict[str, Any], settings: Any = None) -> str:
-    """Return a digest of a command's options, and of the names and sizes of its faces."""
-    given = {name: x for name, x in command.items() if name not in _ABOUT_THE_RUN}
-    given |= {name: real_path(x) for name, x in given.items() if name in _FILES and x}
-    folders = list(filter(None, (given["faces"], given["low"])))
-    files = [
-        (source.key, source.path.stat().st_size)
-        for source in find_sources(folders)
-        if source.path.is_file() and source.path.suffix.lower() in IMAGE_SUFFIXES
-    ]
-    return hashlib.sha256(ascii([sorted(given.items()), settings, files]).encode()).hexdigest()[:32]
-
-
-def _has_finished(out: Path, origin: str) -> bool:
-    if has := model_origin(out) == origin and not hidden_beside(out, ".checkpoint").exists():
-        say(f"This run has finished already, and {out} is its result; nothing was changed.")
-    return has
-
-
-@contextmanager
-def _run(
-    found: Faces,
-    out: Path,
-    inputs: list[Path | None],
-    low: Path | None,
-    log: Path | None,
-    *,
-    grey: bool,
-    resume: bool,
-    force: bool,
-    in_place: bool = False,
-) -> Iterator[dict[str, Any]]:
-    """Guard a run's files and yield its options. Its checkpoint stays unless the block succeeds."""
-    pairs = list(map(InputFolder(low).pair, found.sources)) if low else []
-    originals = [source.path for source in (*found.sources, *pairs)] + list(filter(None, inputs))
-    checkpoint = hidden_beside(out, ".checkpoint")
-    protect([out], originals, replace=force or in_place)
-    if log:
-        check_apart([out, checkpoint, log])
-        protect([log], originals, replace=True)
-    if checkpoint.exists() and not (resume or force):
-        raise ValueError(
-            f"a run for {out} was stopped; pass --resume to carry on, or --force to start anew"
-        )
-
-    with progress_bars() as report:
-
-        def progress(task: str, done: int, total: int) -> None:
-            if task == "Reading faces" and done == total:
-                say(grouping_text(found))
-            report(task, done, total)
-
-        try:
-            yield {
-                "labels": found.labels,
-                "low": FaceFiles(pairs, colour=not grey, notify=say) if low else None,
-                "log": log,
-                "checkpoint": checkpoint,
-                "resume": resume,
-                "progress": progress,
-            }
-        except Stopped:
-            say("Stopped, with all steps kept; repeat the command with --resume to carry on.")
-            raise
-    checkpoint.unlink(missing_ok=True)

@@ -1,7 +1,8 @@
 """Configs: a degradation and a list of stages, as TOML."""
 
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -47,18 +48,39 @@ def load_config(
     name: PathLike, *, stages: Sequence[type] = (), operators: Sequence[type] = ()
 ) -> Config:
     """Read a shipped config by name, or a TOML file. The lists add types of your own."""
-    types = SHIPPED | own_types(stages, operators)
-    path = _FOLDER / f"{name}.toml" if name in config_names() else Path(name)
+    types, tables = SHIPPED | own_types(stages, operators), read_tables(name)
+    if is_recipe(tables):
+        raise ValueError(f"{name} is a recipe for whole photographs; give it to facesr fit")
+    with errors_naming(name):
+        return _config(tables, types)
+
+
+def read_tables(name: PathLike) -> dict[str, Any]:
+    """Return what a shipped config or recipe holds, or a TOML file."""
+    shipped = {path.stem: path for path in sorted(_FOLDER.rglob("*.toml"))}
+    path = shipped[name] if isinstance(name, str) and name in shipped else Path(name)
     if not path.is_file():
         raise ValueError(
-            f"no config {str(name)!r}; name a TOML file or one of {', '.join(config_names())}"
+            f"no config {str(name)!r}; name a TOML file or one of {', '.join(shipped)}"
         )
     try:
-        return _config(tomllib.loads(path.read_text(encoding="utf-8-sig")), types)
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError:
         raise ValueError(f"{name} is not UTF-8 text; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
         raise ValueError(f"{name} is not valid TOML: {error}") from None
+
+
+def is_recipe(tables: Mapping[str, Any]) -> bool:
+    """Return whether a config trains a restorer on photographs, and not stages on faces."""
+    return "photographs" in tables
+
+
+@contextmanager
+def errors_naming(name: PathLike) -> Iterator[None]:
+    """Say which config any refusal is about."""
+    try:
+        yield
     except ValueError as error:
         raise ValueError(f"{name}: {error}") from None
 

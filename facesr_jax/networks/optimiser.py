@@ -8,6 +8,9 @@ from jaxtyping import Array
 
 from facesr_jax.solvers.soap import scale_by_soap
 
+WARM_RATE = 0.4
+"""The share of the usual rate for weights that are trained already. All of it would undo them."""
+
 _WARM_UP = 0.02
 # SOAP's rate in units of the learning rate, and the weight decay.
 _RULES = {"hidden": (5.0, 0.06), "last": (1.6, 0.0)}
@@ -15,8 +18,7 @@ _RULES = {"hidden": (5.0, 0.06), "last": (1.6, 0.0)}
 
 def restorer_optimiser(rate: float, steps: int, *, is_warm: bool) -> optax.GradientTransformation:
     """Return the optimiser for a whole run, whose rate falls to 0."""
-    # The usual rate would undo weights that are trained already.
-    peak, warm_up = (0.4, _WARM_UP * steps + 200) if is_warm else (1, _WARM_UP * steps + 10)
+    peak, warm_up = (WARM_RATE, _WARM_UP * steps + 200) if is_warm else (1, _WARM_UP * steps + 10)
     return ramped_optimiser(rate, (peak, 0), steps, warm_up)
 
 

@@ -26,7 +26,7 @@ def _box(offset: np.ndarray) -> np.ndarray:
     return ((offset > -0.5) & (offset <= 0.5)).astype(float)
 
 
-_KERNELS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+KERNELS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "nearest": _box,
     "area": _box,
     "bilinear": lambda x: np.maximum(1 - np.abs(x), 0),
@@ -46,7 +46,7 @@ def resize_matrix(
 ) -> Float[np.ndarray, "target source"]:
     """Return the matrix that resizes one axis. Taps outside the image are dropped."""
     width = max(source / target, 1) if antialias and method != "nearest" else 1
-    weights = _KERNELS[method](centre_offsets(source, target) / width)
+    weights = KERNELS[method](centre_offsets(source, target) / width)
     return weights / weights.sum(axis=1, keepdims=True)
 
 

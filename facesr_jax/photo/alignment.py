@@ -79,6 +79,11 @@ def cut(image: np.ndarray, corner: np.ndarray, shape: tuple[int, int]) -> np.nda
     return image[np.ix_(rows, columns)]
 
 
+def corners_of(region: tuple[slice, ...]) -> np.ndarray:
+    """Return some rows and columns as [[left, top], [right, bottom]]."""
+    return np.array([[part.start, part.stop] for part in region[::-1]]).T
+
+
 def region_of(box: np.ndarray) -> tuple[slice, slice]:
     """Return the rows and the columns between two (x, y) corners."""
     (left, top), (right, bottom) = np.round(box).astype(int)

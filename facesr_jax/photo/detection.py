@@ -127,7 +127,7 @@ class Detector:
         """
         side = max(round(_LOOK_IN_BOXES * hint.box[2:].max()), 4)
         corner = np.round(hint.box[:2] + hint.box[2:] / 2 - side / 2).astype(int)
-        near = image.crop((*corner, *corner + side))
+        near = image.crop((*corner.tolist(), *(corner + side).tolist()))
         pixels = np.asarray(near.resize((_LOOK_SIDE, _LOOK_SIDE), Image.Resampling.BICUBIC))
 
         def look(turns: int, mirrored: bool) -> Face | None:

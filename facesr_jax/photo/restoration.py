@@ -13,9 +13,10 @@ from facesr_jax.ops.colour import as_grey, as_rgb
 from facesr_jax.ops.resizing import resample
 from facesr_jax.photo import close_ups
 from facesr_jax.photo.alignment import Eyes, cut, region_of
+from facesr_jax.photo.enlargement import Original, original_of
 from facesr_jax.photo.pasting import Finish, pasted
-from facesr_jax.photo.shots import Shots, check_burst, check_mergeable
-from facesr_jax.photo.views import Treatment, view_of
+from facesr_jax.photo.shots import EnlargedShot, Shots, check_burst, check_mergeable
+from facesr_jax.photo.views import Treatment, View, view_of
 from facesr_jax.pipeline.sampling import Draws, check_share, draws_for
 from facesr_jax.pipeline.tiles import scaled
 from facesr_jax.progress import Progress, silent
@@ -89,27 +90,38 @@ def restore(
         check_mergeable(model, picture.shape)
         check_burst(picture.shape, len(burst) + 1)
     seen = picture.shown
-    views = [view_of(seen, np.asarray(eyes, float)) for eyes in faces]
+    original = None if burst else original_of(seen)
+    views = [_view(seen, original, np.asarray(eyes, float)) for eyes in faces]
     soft = [view for view in views if view.treatment != "already sharp"]
 
     def draws(of: Model) -> Draws | None:
         return draws_for(of, detail * of.can_sample, seed)
 
     whole = model if model.is_local else builtin_model()
+    if original:
+        shots: Shots = EnlargedShot(whole, seen, original, scale)
+    else:
+        shots = Shots(whole, seen, [_like(seen, shot.shown) for shot in burst])
     if model.is_local:
-        shots = Shots(model, seen, [_like(seen, shot.shown) for shot in burst])
         looks = close_ups.by_network(model, soft, shots, draws(model))
     else:
-        shots, looks = Shots(whole, seen), close_ups.by_fitted_model(model, soft, draws(model))
+        looks = close_ups.by_fitted_model(model, soft, draws(model))
     finish = Finish(scale, strength, detail, background)
     restored = pasted(picture, shots, shots.results(draws(whole)), finish, views, looks, progress)
     if detail and strength and whole.can_sample:
         restored = restored.marked_as_invented()
 
-    regions = [region_of(view.box) for view in views]
+    regions = [region_of(view.box.clip(0, picture.shape[::-1])) for view in views]
     before = [_thumbnail(picture.part(region), scale) for region in regions]
     after = [_thumbnail(restored.part(scaled(region, scale)), 1) for region in regions]
     return Restoration(restored, before, after, [view.treatment for view in views])
+
+
+def _view(seen: np.ndarray, original: Original | None, eyes: Eyes) -> View:
+    if original is None:
+        return view_of(seen, eyes)
+    view = view_of(original.pixels, original.inward(eyes))
+    return view._replace(box=original.outward(view.box), eyes=eyes)
 
 
 def _like(first: np.ndarray, shot: np.ndarray) -> np.ndarray:

@@ -9,6 +9,8 @@ from facesr_jax.checks import size_text
 from facesr_jax.ops import merging
 from facesr_jax.ops.grain import NO_OFFSETS, Offsets, offsets_within
 from facesr_jax.ops.resizing import resample
+from facesr_jax.photo.alignment import corners_of, region_of
+from facesr_jax.photo.enlargement import Original
 from facesr_jax.pipeline import Draws, Pipeline, run_crops
 from facesr_jax.pipeline.crops import Sharpened
 from facesr_jax.pipeline.frames import MERGED_SIDE
@@ -104,3 +106,43 @@ class Shots:
             made, doubt = map(np.asarray, merged)
             self._last = tile, made.reshape(*made.shape[:2], *ours.shape[2:]), doubt
         return self._last[1:]
+
+
+class EnlargedShot(Shots):
+    """A picture that was enlarged before. The network runs on the original.
+
+    Args:
+        pipeline: A local one.
+        first: The picture, grey or RGB.
+        original: What it was enlarged from.
+        scale: How many times the picture's size the results are.
+    """
+
+    def __init__(
+        self, pipeline: Pipeline, first: np.ndarray, original: Original, scale: int
+    ) -> None:
+        super().__init__(pipeline, first)
+        self._original, self._zoom = original, scale
+        # Smaller tiles keep the results, which grow twice over, to a bounded size.
+        side = int(np.clip(4 * TILE_SIDE / original.steps.max() / scale, 96, TILE_SIDE)) // 2 * 2
+        self._small_tiles = tiles_of(original.pixels.shape, side)
+        self.tiles = list(map(self._outward, self._small_tiles))
+
+    def results(
+        self, draws: Draws | None = None, offsets: Offsets = NO_OFFSETS
+    ) -> Iterator[tuple[Tile, Sharpened]]:
+        """Yield each tile with the result for its window, in any order."""
+        windows = [tile.window for tile in self._small_tiles]
+        each = [offsets_within(offsets, window, self.scale) for window in windows]
+        lows = [self._original.pixels[window] for window in windows]
+        for number, made in run_crops(self._pipeline, lows, draws=draws, offsets=each):
+            corners = corners_of(self.tiles[number].window)
+            box = self.scale * (self._original.inward(corners) - corners_of(windows[number])[0])
+            shape = tuple(self._zoom * (corners[1] - corners[0])[::-1])
+            yield self.tiles[number], Sharpened(*(resample(x, shape, box=box) for x in made))
+
+    def _outward(self, tile: Tile) -> Tile:
+        window, kept = (self._original.outward(corners_of(region)).round(6) for region in tile)
+        # A window must not reach past the pixels that it is made from.
+        window = np.array([np.ceil(window[0]), np.floor(window[1])])
+        return Tile(*(region_of(x.clip(0, self.first.shape[1::-1])) for x in (window, kept)))

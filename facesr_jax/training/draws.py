@@ -109,7 +109,7 @@ def _crop(random: Generator, photo: Image.Image, least: float, most: float) -> I
         photo = wide.transform(
             photo.size, Image.Transform.AFFINE, mapping, Image.Resampling.BICUBIC
         )
-    size = round(photo.width * zoom), round(photo.height * zoom)
+    size = max(round(photo.width * zoom), 1), max(round(photo.height * zoom), 1)
     pixels = np.asarray(photo.resize(size, Image.Resampling.LANCZOS))
     # The spare pixels vary where the input's grid falls, even in a picture of just this size.
     spare = [(max(_SIDE + 3 - n, 0),) * 2 for n in pixels.shape[:2]]

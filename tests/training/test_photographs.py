@@ -6,8 +6,12 @@ from PIL import Image
 from skimage import data
 
 import facesr_jax as fs
+from facesr_jax.io.configs import read_tables
 from facesr_jax.training import camera
-from tests.support import KEY, psnr
+from facesr_jax.training.draws import restorer_draws
+from facesr_jax.training.recipes import Recipe
+from facesr_jax.training.textures import textured
+from tests.support import SHARED, needs_shared, psnr
 
 TRUTH = Image.fromarray(data.astronaut()[60:172, 170:282])
 
@@ -24,17 +28,80 @@ def test_damage_varies_and_keeps_the_picture_in_its_place(damage):
     assert (scores.argmax(), scores[0] > 22) == (0, True)
 
 
-@pytest.mark.oldest
-def test_a_restorer_learns_from_photographs_of_any_size(tmp_path):
+def test_textures_are_busy_and_varied():
+    made = np.array([textured(np.random.default_rng(seed), TRUTH).reduce(4) for seed in range(20)])
+    assert np.median(np.abs(np.diff(made.astype(float), axis=1)).mean(axis=(1, 2, 3))) > 8
+    assert 3 < np.sum(np.ptp(made, axis=-1).max(axis=(1, 2)) == 0) < 15
+
+
+@pytest.fixture
+def photos(tmp_path, monkeypatch):
+    monkeypatch.setattr("facesr_jax.training.photographs.resnet", lambda: None)  # No download.
+    (folder := tmp_path / "data/photos").mkdir(parents=True)
     photographs = data.coffee()[:150, :220], data.camera()[:200, 150:300], np.asarray(TRUTH)[:60]
     for number, pixels in enumerate(photographs):
-        Image.fromarray(pixels).save(tmp_path / f"{number}.bmp")
-    sets = [fs.Photographs(sorted(tmp_path.iterdir()))]
-    sizes = {"channels": 8, "blocks": 1, "coarse_blocks": 0, "batch": 2}
-    fs.save(fs.fit_restorer(KEY, sets, steps=60, sampler_steps=0, **sizes), tmp_path / "m")
+        Image.fromarray(pixels).save(folder / f"{number}.bmp")
+    return folder
+
+
+def test_a_draw_depends_on_its_number_alone_and_late_odd_ones_mirror_earlier_ones(photos):
+    sets, rows = [fs.Photographs(sorted(photos.iterdir()))], np.array([2, 3, 515, 516])
+    together, alone = restorer_draws(sets, 5)(rows), restorer_draws(sets, 5)(rows[2:3])
+    for part, single in zip(together, alone, strict=True):
+        np.testing.assert_array_equal(part[2], part[0, ..., ::-1])
+        np.testing.assert_array_equal(part[2], single[0])
+        assert not np.array_equal(part[3], part[1, ..., ::-1])
+
+
+RECIPE = """
+network = { channels = 8, blocks = 1, batch = 8, learning_rate = 0.016, keeps_mean = true }
+photographs = [{ folder = "photos", left_out = 1 }]
+legs = [{ steps = 40 }]
+sampler.steps = 2
+"""
+
+
+@pytest.mark.oldest
+def test_a_recipe_trains_a_restorer_on_photographs_of_any_size(photos, tmp_path, facesr):
+    (photos / "for tests.png").write_text("It is left out, so it is never read.", encoding="utf-8")
+    (recipe := tmp_path / "recipe.toml").write_text(RECIPE, encoding="utf-8")
+    command = "fit", photos.parent, "--config", recipe, "--out", tmp_path / "m.npz"
+    assert facesr(*command)[0] == 0
     truth, low = (np.asarray(x) / np.float32(255) for x in (TRUTH, TRUTH.reduce(4)))
-    (made,) = fs.hallucinate_crops(fs.load(tmp_path / "m"), [low])
+    (made,) = fs.hallucinate_crops(fs.load(tmp_path / "m.npz"), [low])
     plain = fs.io.Picture(low).resized((112, 112)).pixels
     assert psnr([made], [truth]) > psnr([plain], [truth]) + 0.1
-    with pytest.raises(ValueError, match="at least two photographs"):
-        fs.fit_restorer(KEY, [fs.Photographs([tmp_path / "0.bmp"])])
+    (drawn,) = fs.hallucinate_crops(fs.load(tmp_path / "m.npz"), [low], detail=1)
+    assert 0 < np.abs(drawn - made).mean() < np.abs(truth - made).mean()
+    assert "finished already" in facesr(*command, "--resume")[2]
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "message"),
+    [
+        (("left_out = 1", "left_out = 0"), (), "for tests.png"),
+        (("left_out = 1", "left_out = 3"), (), "at least two photographs"),
+        (('"photos"', '"fotos"'), (), "fotos is no folder"),
+        (('"photos"', "7"), (), "folder must be a path"),
+        (("left_out = 1", "most_zoom = 0.1"), (), "least_zoom of photos"),
+        (("[{ steps = 40 }]", "40"), (), "write legs as [[legs]]"),
+        (("legs", "leg"), (), "unknown key 'leg'"),
+        (("", ""), ("--set", "mirror=true"), "mirror stay false"),
+        (("", ""), ("--set", "Leg.steps=0"), "Leg.steps must be"),
+        (("", ""), ("--scale", "2"), "leave out --scale"),
+    ],
+)
+def test_a_bad_recipe_is_refused_before_training(change, options, message, photos, facesr):
+    (photos / "for tests.png").write_text("This is no picture.", encoding="utf-8")
+    (recipe := photos / "recipe.toml").write_text(RECIPE.replace(*change), encoding="utf-8")
+    out = photos.parents[1] / "m.npz"
+    status, _, said = facesr("fit", photos.parent, "--config", recipe, "--out", out, *options)
+    assert (status, message in " ".join(said.split()), out.exists()) == (1, True, False), said
+
+
+@needs_shared
+def test_the_built_in_recipe_reads_no_test_person():
+    sets = Recipe.of(read_tables("builtin"), {}).arguments(SHARED / "faces")["sets"]
+    people = sorted(x.name for x in (SHARED / "faces/london").iterdir() if x.is_dir())
+    assert [len(x.files) for x in sets] == [9800, 779, 164]
+    assert {y.parent.name for x in sets for y in x.files} == {"train", *people[:-20]}

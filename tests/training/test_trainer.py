@@ -8,9 +8,12 @@ import chex
 import equinox as eqx
 import jax
 import numpy as np
+import optax
 import pytest
 
 import facesr_jax as fs
+from facesr_jax.training.supervision import Recorder
+from facesr_jax.training.trainer import Objective, Trainer
 from tests.support import (
     BICUBIC,
     KEY,
@@ -256,3 +259,16 @@ def test_only_a_first_phase_begins_from_the_start():
     start = fs.fit(KEY, [TwoPhases()], faces(each=2)[0], degradation=BICUBIC)
     again = fs.fit(KEY, [TwoPhases()], faces(each=2)[0], degradation=BICUBIC, start=start)
     assert again.arrays[0]["offset"].mean() > 1.8
+
+
+def test_a_batch_in_pieces_has_the_gradient_of_the_whole(random):
+    @fs.pytree
+    class LeastSquares(Objective):
+        def loss(self, parameters, batch):
+            return ((batch.examples @ parameters - 1) ** 2).mean()
+
+    rows, alone = random.random((12, 3), np.float32), Recorder((), None, None, resume=False)
+    trainer = Trainer(LeastSquares(), optax.sgd(0.5), alone, piece=2, shuffles=False)
+    split, options = (np.arange(12), np.arange(0)), {"steps": 1, "batch_size": 6}
+    moved = trainer.run(KEY, np.zeros(3, "f"), rows.__getitem__, split, progress=min, **options)
+    np.testing.assert_allclose(moved, rows[:6].mean(axis=0), rtol=1e-5)
