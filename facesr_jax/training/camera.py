@@ -187,6 +187,8 @@ def through_h264(frames: list[Image.Image], rate_factor: float) -> list[np.ndarr
     encoder, decoder = av.CodecContext.create("libx264", "w"), av.CodecContext.create("h264", "r")
     encoder.width, encoder.height, encoder.pix_fmt = *frames[0].size, "yuv420p"
     encoder.options, encoder.framerate = {"crf": f"{rate_factor:.1f}", "preset": "faster"}, 25
+    # Otherwise its AVX-512 code gives frames this small another result from call to call.
+    encoder.options["x264-params"] = "cpu-independent=1"
     encoder.thread_count = decoder.thread_count = 1
     pictures = [*map(av.VideoFrame.from_image, frames), None]
     packets = [*(packet for picture in pictures for packet in encoder.encode(picture)), None]

@@ -28,6 +28,15 @@ def test_damage_varies_and_keeps_the_picture_in_its_place(damage):
     assert (scores.argmax(), scores[0] > 22) == (0, True)
 
 
+def test_a_codec_gives_the_same_burst_whatever_it_coded_before():
+    seeds = [28, 31, 40, 42, 43, 49]  # These go through H.264.
+    first, second = (
+        {seed: camera.burst(np.random.default_rng(seed), TRUTH)[1] for seed in order}
+        for order in (seeds, seeds[::-1])
+    )
+    np.testing.assert_equal(first, second)
+
+
 def test_textures_are_busy_and_varied():
     made = np.array([textured(np.random.default_rng(seed), TRUTH).reduce(4) for seed in range(20)])
     assert np.median(np.abs(np.diff(made.astype(float), axis=1)).mean(axis=(1, 2, 3))) > 8
