@@ -123,13 +123,13 @@ def _fit_recipe(tables: dict[str, Any], command: dict[str, Any]) -> None:
         origin = origin_of(command, tables)
         if command["resume"] and has_finished(out, origin):
             return
-        arguments = recipe.arguments(data) | {"start": start and load_model(start, [])}
+        arguments, begun = recipe.arguments(data), load_model(start, []) if start else None
         inputs = [Path(command["config"]), start, *(y for x in arguments["sets"] for y in x.files)]
         guards = {name: command[name] for name in ("log", "resume", "force")}
         with guarded_run(out, inputs, **guards) as options:
             hosts.gather(None)
             key = jax.random.key(command["seed"])
-            model = training.fit_restorer(key, peers=hosts, **arguments, **options)
+            model = training.fit_restorer(key, start=begun, peers=hosts, **arguments, **options)
             if hosts.index == 0:
                 write_model(model, out, origin)
             hosts.gather(None)

@@ -61,7 +61,7 @@ class _Grid(NamedTuple):
         return -(-self.edge % self.step)
 
     @property
-    def count(self) -> int:
+    def pixels(self) -> int:
         return math.ceil((self.size - self.start) / self.step - 1e-6)
 
     def fitted(self, lines: np.ndarray, method: str) -> tuple[np.ndarray, Any]:
@@ -71,12 +71,14 @@ class _Grid(NamedTuple):
 
         places = (np.arange(self.size)[:, None] + 0.5 - self.start) / self.step - 0.5
         near = np.floor(places).astype(int) + np.arange(-2, 4)
-        taps = KERNELS[method](near - places) * (near >= 0) * (near < self.count)
+        taps = KERNELS[method](near - places) * (near >= 0) * (near < self.pixels)
         taps /= taps.sum(axis=1, keepdims=True)
-        where = np.arange(self.size).repeat(6), near.clip(0, self.count - 1).ravel()
+        where = np.arange(self.size).repeat(6), near.clip(0, self.pixels - 1).ravel()
         matrix = sparse.csr_array((taps.ravel(), where), dtype=lines.dtype)
         # A pixel that was mostly cropped away takes after its neighbour.
-        steps = sparse.eye(self.count - 1, self.count, 1) - sparse.eye(self.count - 1, self.count)
+        steps = sparse.eye(self.pixels - 1, self.pixels, 1) - sparse.eye(
+            self.pixels - 1, self.pixels
+        )
         normal = sparse.csc_array(matrix.T @ matrix + 1e-3 * steps.T @ steps, dtype=lines.dtype)
         return splu(normal).solve(matrix.T @ lines), matrix
 
@@ -105,8 +107,8 @@ def original_of(seen: np.ndarray) -> Original | None:
         if resample(lost, tuple(patches), kernel=Image.Resampling.BOX).max() > _MOST_LOST**2:
             return None
         planes.append(small.T.clip(0, 1))
-    box = np.array([[x.start, x.start + x.count * x.step] for x in (across, down)]).T
-    return Original(np.dstack(planes).reshape(down.count, across.count, *seen.shape[2:]), box)
+    box = np.array([[x.start, x.start + x.pixels * x.step] for x in (across, down)]).T
+    return Original(np.dstack(planes).reshape(down.pixels, across.pixels, *seen.shape[2:]), box)
 
 
 def _grid_of(lines: np.ndarray) -> tuple[_Grid, str] | None:
@@ -116,7 +118,9 @@ def _grid_of(lines: np.ndarray) -> tuple[_Grid, str] | None:
     if np.mean(np.abs(spectra[-size // 4 :]) ** 2) > _MOST_IN_FINEST_BAND**2:
         return None
     step, edge = _period(spectra)
-    whole = _Grid(size, size / round(size / step), 0.0)
+    # Where only a part has detail, the period is not exact enough to count the pixels.
+    wholes = (_Grid(size, size / (round(size / step) + n), 0.0) for n in (-1, 0, 1))
+    whole = min(wholes, key=lambda x: x.unexplained(lines, _METHODS[0]))
     grids = whole, _Grid(size, step, edge)
     misses = {(x, method): x.unexplained(lines, method) for x in grids for method in _METHODS}
     # Most were not cropped, and a grid that is free to shift fits a little better by chance.
