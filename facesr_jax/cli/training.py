@@ -1,22 +1,20 @@
 """The commands that train: `fit` and `tune`."""
 
-import inspect
-from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
-import jax
-from typer import Option
+from typer import Context, Option
 
 from facesr_jax import training
 from facesr_jax.cli import options as o
-from facesr_jax.cli.console import say
-from facesr_jax.cli.faces import find_faces, is_in_place, write_model
+from facesr_jax.cli.faces import find_faces, is_in_place
 from facesr_jax.cli.hosts import on_hosts
 from facesr_jax.cli.plugins import load_model, plugin_types
-from facesr_jax.cli.training_runs import guarded_run, has_finished, origin_of, run_on_faces
+from facesr_jax.cli.training_runs import Run, train_model
 from facesr_jax.io.configs import errors_naming, is_recipe, load_config, read_tables
-from facesr_jax.jobs import Hosts, check_apart, protect, sole_writer
+from facesr_jax.jobs import Hosts, check_apart, protect
+from facesr_jax.model import Model
 from facesr_jax.recognition import check_rate
 from facesr_jax.training.fitting import DEFAULT_CONFIG
 from facesr_jax.training.recipes import Recipe
@@ -35,6 +33,7 @@ _FOR_RECIPES = ("faces", "out", "config", "settings", "start", "log", "resume", 
 @on_hosts
 def fit(
     hosts: Hosts,
+    context: Context,
     faces: o.FacesFolder,
     out: o.OutModel,
     config: Annotated[
@@ -74,65 +73,48 @@ def fit(
         return
     given = {f"0.{name}": x for name, x in o.degradation_changes(scale, kind, noise).items()}
     types, shape = plugin_types(plugins), o.parse_size(size)
-    chosen = load_config(config, stages=types).replace(
-        **given | o.parse_assignments(settings or [])
-    )
+    chosen = load_config(config, stages=types)
+    chosen = chosen.replace(**given | o.parse_assignments(settings or []))
     check_rate(false_accepts)
     if low and (align or eyes_file or detector or shape):
         raise ValueError(
             "--low pairs faces as they are; leave out --size and the options that align"
         )
     inputs = [Path(config), eyes_file, detector, start, *map(Path, plugins or [])]
-    with sole_writer(out, say) if hosts.index == 0 else nullcontext():
-        origin = origin_of(command, chosen.as_table())
-        if resume and has_finished(out, origin):
-            return
-        protect([out], list(filter(None, inputs)), replace=force)
+
+    def prepare() -> Run:
+        protect([out], list(filter(None, inputs)), replace=force)  # before the long search
         begun = load_model(start, types) if start else None
         aligning: dict[str, Any] = {"align": align, "eyes_file": eyes_file, "detector": detector}
         found = find_faces(faces, labels, shape, colour=not grey, **aligning)
-        with run_on_faces(
-            found, out, inputs, low, log, grey=grey, resume=resume, force=force
-        ) as options:
-            hosts.gather(None)  # No host is to find what a quicker one has begun to write.
-            model = training.fit(
-                jax.random.key(seed),
-                chosen,
-                found.images,
-                start=begun,
-                files=found.files,
-                false_accepts=false_accepts,
-                peers=hosts,
-                **options,
-            )
-            if hosts.index == 0:
-                write_model(model, out, origin)
-            hosts.gather(None)  # The checkpoint stays until the model is written.
+
+        def run(key: Any, images: Any, **options: Any) -> Model:
+            options |= {"start": begun, "files": found.files, "false_accepts": false_accepts}
+            return training.fit(key, chosen, images, peers=hosts, **options)
+
+        return Run(run, inputs).on(found, low, grey=grey)
+
+    train_model(command, chosen.as_table(), prepare)
 
 
 def _fit_recipe(tables: dict[str, Any], command: dict[str, Any]) -> None:
     """Train a model like the built-in one."""
-    hosts, data, out, start = (command[name] for name in ("hosts", "faces", "out", "start"))
-    for name, usual in inspect.signature(fit).parameters.items():
-        if name in command and name not in _FOR_RECIPES and command[name] != usual.default:
-            flag = {"kind": "degradation", "plugins": "plugin"}.get(name, name.replace("_", "-"))
-            raise ValueError(f"a recipe cuts and damages its own crops; leave out --{flag}")
-    with errors_naming(command["config"]):
+    config, start = command["config"], command["start"]
+    for option in command["context"].command.params:
+        if option.name not in _FOR_RECIPES and (
+            command.get(option.name, option.default) != option.default
+        ):
+            raise ValueError(f"a recipe cuts and damages its own crops; leave out {option.opts[0]}")
+    with errors_naming(config):
         recipe = Recipe.of(tables, o.parse_assignments(command["settings"] or []))
-    with sole_writer(out, say) if hosts.index == 0 else nullcontext():
-        origin = origin_of(command, tables)
-        if command["resume"] and has_finished(out, origin):
-            return
-        arguments, begun = recipe.arguments(data), load_model(start, []) if start else None
-        inputs = [Path(command["config"]), start, *(y for x in arguments["sets"] for y in x.files)]
-        guards = {name: command[name] for name in ("log", "resume", "force")}
-        with guarded_run(out, inputs, **guards) as options:
-            hosts.gather(None)
-            key = jax.random.key(command["seed"])
-            model = training.fit_restorer(key, start=begun, peers=hosts, **arguments, **options)
-            if hosts.index == 0:
-                write_model(model, out, origin)
-            hosts.gather(None)
+
+    def prepare() -> Run:
+        arguments = recipe.arguments(command["faces"])
+        begun = load_model(start, []) if start else None
+        train = partial(training.fit_restorer, start=begun, peers=command["hosts"], **arguments)
+        return Run(train, [Path(config), start, *(y for x in arguments["sets"] for y in x.files)])
+
+    train_model(command, tables, prepare)
 
 
 def tune(
@@ -167,27 +149,17 @@ def tune(
     types = plugin_types(plugins)
     loss = training.identity_loss(identity) if identity else log_squared_error
     names = [name.strip() for text in train for name in text.split(",")] if train else None
-    with sole_writer(out, say):
-        origin = origin_of(command)
-        if resume and has_finished(out, origin):
-            return
+
+    def prepare() -> Run:
         model, begun = load_model(model_file, types), load_model(start, types) if start else None
         found = find_faces(faces, labels, o.parse_size(size), colour=not grey)
         check_apart([model_file, *filter(None, [log])])
+
+        def run(key: Any, images: Any, **options: Any) -> Model:
+            options |= {"start": begun, "train": names, "steps": steps, "batch_size": batch_size}
+            return training.tune(key, model, images, loss=loss, **options)
+
         inputs = [start, *map(Path, plugins or [])]
-        in_place = is_in_place(out, model_file)
-        with run_on_faces(
-            found, out, inputs, low, log, grey=grey, resume=resume, force=force, in_place=in_place
-        ) as options:
-            tuned = training.tune(
-                jax.random.key(seed),
-                model,
-                found.images,
-                start=begun,
-                train=names,
-                steps=steps,
-                batch_size=batch_size,
-                loss=loss,
-                **options,
-            )
-            write_model(tuned, out, origin)
+        return Run(run, inputs, is_in_place(out, model_file)).on(found, low, grey=grey)
+
+    train_model(command, None, prepare)

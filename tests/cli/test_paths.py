@@ -5,13 +5,14 @@ import os
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import facesr_jax as fs
-from facesr_jax.cli import enroll, training
+from facesr_jax.cli import enroll, training, training_runs
 from facesr_jax.jobs.resume import Journal
 from tests.support import BICUBIC, faces, levels, model, write_grey, write_people
 
@@ -49,7 +50,7 @@ def overlap(monkeypatch, first, second):
             second_stopped.set()
 
     monkeypatch.setattr("facesr_jax.cli.faces.save", save)
-    for command in (enroll, training):
+    for command in (enroll, training_runs):
         monkeypatch.setattr(command, "say", say)
     with ThreadPoolExecutor(2) as threads:
         earlier = threads.submit(first)
@@ -84,11 +85,10 @@ def test_two_tunings_in_place_both_count(monkeypatch):
 
 
 def test_the_second_of_two_fits_to_a_new_file_is_refused(monkeypatch):
-    first, second, _ = overlap(
-        monkeypatch,
-        lambda: training.fit(faces=Path("sharp"), out=Path("new"), config="bicubic", noise=1.0),
-        lambda: training.fit(faces=Path("sharp"), out=Path("new"), config="bicubic", noise=2.0),
+    fit = partial(
+        training.fit, context=None, faces=Path("sharp"), out=Path("new"), config="bicubic"
     )
+    first, second, _ = overlap(monkeypatch, partial(fit, noise=1.0), partial(fit, noise=2.0))
     assert (first, fs.load("new").degradation.noise) == (None, 1)
     assert "exists already" in str(second)
 
