@@ -39,7 +39,7 @@ def context_weights(keys: Iterator[PRNGKeyArray], count: int, channels: int) -> 
 
 
 def pooling_weights(keys: Iterator[PRNGKeyArray], count: int, width: int) -> Weights:
-    """Return weights for `pooled`, which change nothing yet."""
+    """Return weights for `modulated`, which change nothing yet."""
     powers = max(width // 3, 1)
     return {
         "pool_entry": random_matrices(keys, 1.0, count, width, powers),
@@ -80,11 +80,11 @@ def _coarse_blocks(weights: Weights, x: Features, mask: Array | None) -> Feature
     blocks, poolings = len(weights["coarse_mix"]), len(weights["pool_mix"])
     for number in range(poolings):
         some = slice(number * blocks // poolings, (number + 1) * blocks // poolings)
-        x = gated_blocks(weights, "coarse_", pooled(weights, number, x, mask), mask, some)
+        x = gated_blocks(weights, "coarse_", modulated(weights, number, x, mask), mask, some)
     return x
 
 
-def pooled(weights: Weights, number: int, x: Features, mask: Array | None) -> Features:
+def modulated(weights: Weights, number: int, x: Features, mask: Array | None) -> Features:
     """Return the features, scaled and shifted by what their powers are over a wide area.
 
     Blur, noise and compression show in such statistics, and convolutions gather those slowly.

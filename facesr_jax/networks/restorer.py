@@ -40,7 +40,7 @@ def initial_weights(
         weights["places"] = 0.02 * jax.random.normal(next(keys), (channels, *_PLACES))
     if coarse_blocks:
         weights |= layers.context_weights(keys, coarse_blocks, channels)
-    if coarse_blocks and poolings:
+    if poolings:
         keys = iter(jax.random.split(jax.random.fold_in(key, 1)))
         weights |= layers.pooling_weights(keys, poolings, weights["down"].shape[1])
     return weights

@@ -48,6 +48,7 @@ class Shots:
         first: The picture, grey or RGB.
         others: In the same shape.
         counts: How much each of those counts. One of 0 only fills the compiled program's shape.
+        side: The largest tile of a picture that is alone.
     """
 
     def __init__(
@@ -56,10 +57,11 @@ class Shots:
         first: np.ndarray,
         others: Sequence[np.ndarray] = (),
         counts: np.ndarray | None = None,
+        side: int = TILE_SIDE,
     ) -> None:
         self._pipeline, self.scale = pipeline, pipeline.degradation.scale
         self.first, self.others = first, others
-        self.tiles = tiles_of(first.shape, MERGED_SIDE if others else TILE_SIDE, equal=bool(others))
+        self.tiles = tiles_of(first.shape, MERGED_SIDE if others else side, equal=bool(others))
         self._counts = np.ones(len(others), np.float32) if counts is None else counts
         self._moves = others and merging.coarse_moves(first, others, MERGED_SIDE)
         self._last: tuple[Tile, np.ndarray, np.ndarray] | None = None
@@ -125,21 +127,18 @@ class EnlargedShot(Shots):
         self._original, self._zoom = original, scale
         # Smaller tiles keep the results, which grow twice over, to a bounded size.
         side = int(np.clip(4 * TILE_SIDE / original.steps.max() / scale, 96, TILE_SIDE)) // 2 * 2
-        self._small_tiles = tiles_of(original.pixels.shape, side)
-        self.tiles = list(map(self._outward, self._small_tiles))
+        self._small = Shots(pipeline, original.pixels, side=side)
+        self.tiles = list(map(self._outward, self._small.tiles))
 
     def results(
         self, draws: Draws | None = None, offsets: Offsets = NO_OFFSETS
     ) -> Iterator[tuple[Tile, Sharpened]]:
         """Yield each tile with the result for its window, in any order."""
-        windows = [tile.window for tile in self._small_tiles]
-        each = [offsets_within(offsets, window, self.scale) for window in windows]
-        lows = [self._original.pixels[window] for window in windows]
-        for number, made in run_crops(self._pipeline, lows, draws=draws, offsets=each):
-            corners = corners_of(self.tiles[number].window)
-            box = self.scale * (self._original.inward(corners) - corners_of(windows[number])[0])
+        for small, made in self._small.results(draws, offsets):
+            corners = corners_of((tile := self._outward(small)).window)
+            box = self.scale * (self._original.inward(corners) - corners_of(small.window)[0])
             shape = tuple(self._zoom * (corners[1] - corners[0])[::-1])
-            yield self.tiles[number], Sharpened(*(resample(x, shape, box=box) for x in made))
+            yield tile, Sharpened(*(resample(x, shape, box=box) for x in made))
 
     def _outward(self, tile: Tile) -> Tile:
         window, kept = (self._original.outward(corners_of(region)).round(6) for region in tile)

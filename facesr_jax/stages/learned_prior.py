@@ -76,6 +76,13 @@ class LearnedPrior(Stage):
     takes_colour = True
     tuning_rate = 0.03
 
+    def check(self) -> None:
+        """Refuse settings that mean nothing."""
+        if self.poolings > self.coarse_blocks:
+            raise ValueError(
+                "poolings must not be above coarse_blocks, since each comes before one"
+            )
+
     @property
     def sizes(self) -> dict[str, Any]:
         """The settings that two networks must share for one to start the other."""

@@ -50,6 +50,12 @@ def still(random: Generator, truth: Image.Image) -> tuple[np.ndarray, np.ndarray
     return pixels, resample(pixels, truth.size)
 
 
+def undamaged(random: Generator, truth: Image.Image) -> tuple[np.ndarray, np.ndarray]:
+    """Return what `still` does, from a perfect lens and sensor and with no codec."""
+    pixels = np.asarray(_reduced(truth, truth.width // SCALE, _kernel(random)))
+    return pixels, resample(pixels, truth.size)
+
+
 def burst(random: Generator, truth: Image.Image) -> tuple[np.ndarray, np.ndarray]:
     """Return one frame, and a mean of it and its neighbours such as `ops.merging` makes.
 

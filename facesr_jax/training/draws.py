@@ -42,7 +42,9 @@ class Photographs(NamedTuple):
     zooms: tuple[float, float] = (0.5, 1.0)
 
 
-def restorer_draws(sets: Sequence[Photographs], seed: int) -> Callable[[np.ndarray], Examples]:
+def restorer_draws(
+    sets: Sequence[Photographs], seed: int, clean_textures: float = 0.0
+) -> Callable[[np.ndarray], Examples]:
     """Return a reader of truths, inputs and first estimates, each decided by its row's number.
 
     Damaging a picture costs half as much as learning from it, so odd rows repeat earlier ones in
@@ -52,6 +54,9 @@ def restorer_draws(sets: Sequence[Photographs], seed: int) -> Callable[[np.ndarr
     @lru_cache(_ECHO + 1)
     def fresh(row: int) -> tuple[np.ndarray, ...]:
         random, truth = _truth(sets, seed, row)
+        if clean_textures and random.random() < clean_textures:
+            truth = textured(random, truth)
+            return np.asarray(truth), *camera.undamaged(random, truth)
         if random.random() < _LETTERED_SHARE:
             truth = lettered(random, truth)[0]
         if is_burst := random.random() < _BURST_SHARE:

@@ -42,12 +42,15 @@ class Leg:
         first_rate: Where its rate begins, as a share of the network's `learning_rate`.
         last_rate: Where it ends. That of the last leg should be 0.
         seed: With the key, decides its draws. Give each leg another.
+        clean_textures: The share of its draws that are undamaged textures. A fine one looks much
+            like noise, and this tips the balance towards keeping it.
     """
 
     steps: int = fixed(STEPS)
     first_rate: float = fixed(1.0, least=0, most=10)
     last_rate: float = fixed(0.0, least=0, most=10)
     seed: int = fixed(0, least=0, most=2**31 - 1)
+    clean_textures: float = fixed(0.0, least=0, most=1)
 
 
 def fit_restorer(
@@ -94,7 +97,7 @@ def fit_restorer(
         weights = Trainer(loss, optimiser, recorder, piece=_PIECE, shuffles=False).run(
             leg_key,
             weights,
-            restorer_draws(sets, _seed(leg_key)),
+            restorer_draws(sets, _seed(leg_key), leg.clean_textures),
             split,
             steps=leg.steps,
             batch_size=stage.batch,

@@ -62,6 +62,14 @@ def test_a_draw_depends_on_its_number_alone_and_late_odd_ones_mirror_earlier_one
         assert not np.array_equal(part[3], part[1, ..., ::-1])
 
 
+def test_a_clean_texture_is_only_reduced(photos):
+    sets = [fs.Photographs(sorted(photos.iterdir()))]
+    truths, lows, _ = restorer_draws(sets, 5, clean_textures=1)(np.arange(12))
+    reduced = truths.reshape(12, 3, 28, 4, 28, 4).mean(axis=(3, 5))
+    assert np.sum(np.abs(lows - reduced).max(axis=(1, 2, 3)) < 1.5 / 255) >= 2  # by a box
+    assert np.median(np.abs(np.diff(lows)).mean(axis=(1, 2, 3))) > 8 / 255
+
+
 RECIPE = """
 network = { channels = 8, blocks = 1, batch = 8, learning_rate = 0.016, keeps_mean = true }
 photographs = [{ folder = "photos", left_out = 1 }]
@@ -97,7 +105,8 @@ def test_a_recipe_trains_a_restorer_on_photographs_of_any_size(photos, tmp_path,
         (("legs", "leg"), (), "unknown key 'leg'"),
         (("", ""), ("--set", "mirror=true"), "mirror stay false"),
         (("", ""), ("--set", "Leg.steps=0"), "Leg.steps must be"),
-        (("", ""), ("--scale", "2"), "leave out --scale"),
+        (("", ""), ("--set", "poolings=7"), "poolings must not be above coarse_blocks"),
+        (("", ""), ("--degradation", "area"), "leave out --degradation"),
     ],
 )
 def test_a_bad_recipe_is_refused_before_training(change, options, message, photos, facesr):
