@@ -26,6 +26,7 @@ SHARED = ROOT.parent / "shared"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the data folder ../shared is absent")
 
 _NETWORK = {"channels": 8, "blocks": 1, "coarse_blocks": 0, "effort": 0.25, "samples": False}
+# On 12 faces it takes as many steps as `learned` does on 18, so their optimiser is compiled once.
 NETWORK_FOR_A_DOZEN = fs.LearnedPrior(channels=8, blocks=1, effort=0.375, samples=False)
 _NMF = {"rank": 6, "iterations": 10}
 SMALL = {

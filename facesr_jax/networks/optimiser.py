@@ -1,10 +1,10 @@
 """How the restorer's and the sampler's weights move in training."""
 
 from functools import lru_cache
-from typing import Any
 
 import jax.numpy as jnp
 import optax
+from jaxtyping import Array
 
 from facesr_jax.solvers.soap import scale_by_soap
 
@@ -27,23 +27,17 @@ def ramped_optimiser(
     rate: float, shares: tuple[float, float], steps: int, warm_up: float
 ) -> optax.GradientTransformation:
     """Return SOAP for the matrices and Adam for the rest, from one share of `rate` to another."""
-    rules = {"other": optax.adam(0.4, b2=0.99)}
+
+    def schedule(step: Array) -> Array:
+        share = shares[1] + (shares[0] - shares[1]) * (1 - step / steps)
+        return jnp.minimum((step + 1) / warm_up, 1) * share
+
+    rules = {"other": optax.adam(0.4 * rate, b2=0.99)}
     for role, (gain, decay) in _RULES.items():
         scaled = scale_by_soap(), optax.scale(gain), optax.add_decayed_weights(decay)
-        rules[role] = optax.chain(*scaled, optax.scale(-1))
+        rules[role] = optax.chain(*scaled, optax.scale(-rate))
     both = optax.partition(rules, lambda weights: {name: _role(name) for name in weights})
-    return optax.chain(both, _scale_by_ramp(rate * shares[0], rate * shares[1], steps, warm_up))
-
-
-def _scale_by_ramp(*ramp: float) -> optax.GradientTransformation:
-    """Keep the schedule in the state, so that runs of any length share one cached program."""
-
-    def update(changes: Any, state: Any, _: Any = None) -> tuple[Any, Any]:
-        step, (first, last, steps, warm_up) = state
-        rate = jnp.minimum((step + 1) / warm_up, 1) * (last + (first - last) * (1 - step / steps))
-        return optax.tree.scale(rate, changes), (step + 1, state[1])
-
-    return optax.GradientTransformation(lambda _: (jnp.int32(0), jnp.float32(ramp)), update)
+    return optax.chain(both, optax.scale_by_schedule(schedule))
 
 
 def _role(name: str) -> str:

@@ -34,6 +34,7 @@ jobs.hosts._SECONDS_OF_SILENCE, jobs.hosts._SECONDS_TO_JOIN = 4, {}
 cli.stopping._SECONDS_OF_GRACE = 1
 cli.main()
 """
+# As many steps as `learned` takes.
 NETWORK = ["channels=8", "blocks=1", "effort=0.75", "samples=false"]
 
 
