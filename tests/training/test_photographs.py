@@ -1,13 +1,14 @@
 """The camera's damage, and the recipe of the built-in model."""
 
 import numpy as np
+import optax
 import pytest
 from PIL import Image
 from skimage import data
 
 import facesr_jax as fs
 from facesr_jax.io.configs import read_tables
-from facesr_jax.training import camera
+from facesr_jax.training import camera, sampler_training
 from facesr_jax.training.draws import restorer_draws
 from facesr_jax.training.recipes import Recipe
 from facesr_jax.training.textures import textured
@@ -79,7 +80,11 @@ sampler.steps = 2
 
 
 @pytest.mark.oldest
-def test_a_recipe_trains_a_restorer_on_photographs_of_any_size(photos, tmp_path, facesr):
+def test_a_recipe_trains_a_restorer_on_photographs_of_any_size(
+    photos, tmp_path, facesr, monkeypatch
+):
+    # The sampler's own optimiser takes long to compile, and test_sampling.py trains with it.
+    monkeypatch.setattr(sampler_training, "restorer_optimiser", lambda *_, **__: optax.sgd(1e-4))
     (photos / "for tests.png").write_text("It is left out, so it is never read.", encoding="utf-8")
     (recipe := tmp_path / "recipe.toml").write_text(RECIPE, encoding="utf-8")
     command = "fit", photos.parent, "--config", recipe, "--out", tmp_path / "m.npz"
