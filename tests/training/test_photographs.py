@@ -111,6 +111,7 @@ def test_a_recipe_trains_a_restorer_on_photographs_of_any_size(
         (("", ""), ("--set", "mirror=true"), "mirror stay false"),
         (("", ""), ("--set", "Leg.steps=0"), "Leg.steps must be"),
         (("", ""), ("--set", "poolings=7"), "poolings must not be above coarse_blocks"),
+        (("", ""), ("--scale", "2"), "leave out --scale"),
         (("", ""), ("--degradation", "area"), "leave out --degradation"),
     ],
 )
