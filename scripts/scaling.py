@@ -26,22 +26,24 @@ SHORTER = {
     "learned": ["effort=0.01", "samples=false"],
     "yang": ["iterations=4", "NMFSubspace.steps=50"],
 }
+# A child's peak memory starts at its parent's, so a small process stands between.
+PEAK_MEMORY = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def facesr(*arguments: object, cache: Path | None = None) -> str:
     """Run the command, by default with an empty compilation cache; return its time and memory."""
+    command = [sys.executable, "-m", "facesr_jax", *map(str, arguments)]
     with tempfile.TemporaryDirectory() as empty:
         start = time.perf_counter()
-        process = subprocess.Popen(
-            [sys.executable, "-m", "facesr_jax", *map(str, arguments)],
+        kibibytes = subprocess.check_output(
+            [sys.executable, "-c", PEAK_MEMORY, *command],
             env=os.environ | {"JAX_COMPILATION_CACHE_DIR": str(cache or empty)},
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
         )
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"facesr {arguments[0]} failed")
-    return f"{time.perf_counter() - start:.0f} s, {usage.ru_maxrss * 1024 / 1e9:.2f} GB"
+    return f"{time.perf_counter() - start:.0f} s, {int(kibibytes) * 1024 / 1e9:.2f} GB"
 
 
 def write_faces(folder: Path, faces: np.ndarray, count: int) -> Path:
