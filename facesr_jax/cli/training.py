@@ -11,7 +11,7 @@ from facesr_jax.cli import options as o
 from facesr_jax.cli.faces import find_faces, is_in_place
 from facesr_jax.cli.hosts import on_hosts
 from facesr_jax.cli.plugins import load_model, plugin_types
-from facesr_jax.cli.training_runs import Run, train_model
+from facesr_jax.cli.training_runs import Run, run_on_faces, train_model
 from facesr_jax.io.configs import errors_naming, is_recipe, load_config, read_tables
 from facesr_jax.jobs import Hosts, check_apart, protect
 from facesr_jax.model import Model
@@ -92,7 +92,7 @@ def fit(
             options |= {"start": begun, "files": found.files, "false_accepts": false_accepts}
             return training.fit(key, chosen, images, peers=hosts, **options)
 
-        return Run(run, inputs).on(found, low, grey=grey)
+        return run_on_faces(run, found, low, inputs, grey=grey)
 
     train_model(command, chosen.as_table(), prepare)
 
@@ -159,7 +159,7 @@ def tune(
             options |= {"start": begun, "train": names, "steps": steps, "batch_size": batch_size}
             return training.tune(key, model, images, loss=loss, **options)
 
-        inputs = [start, *map(Path, plugins or [])]
-        return Run(run, inputs, is_in_place(out, model_file)).on(found, low, grey=grey)
+        ready = run_on_faces(run, found, low, [start, *map(Path, plugins or [])], grey=grey)
+        return ready._replace(in_place=is_in_place(out, model_file))
 
     train_model(command, None, prepare)

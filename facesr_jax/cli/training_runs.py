@@ -36,22 +36,28 @@ class Run(NamedTuple):
     inputs: Sequence[Path | None]
     in_place: bool = False
 
-    def on(self, found: Faces, low: Path | None, *, grey: bool) -> "Run":
-        """Return the run with the faces, their labels and any real inputs given to `train`."""
-        pairs = list(map(InputFolder(low).pair, found.sources)) if low else []
-        lows = FaceFiles(pairs, colour=not grey, notify=say) if low else None
 
-        def train(key: jax.Array, progress: Progress, **options: Any) -> Model:
-            def report(task: str, done: int, total: int) -> None:
-                if task == "Reading faces" and done == total:
-                    say(grouping_text(found))
-                progress(task, done, total)
+def run_on_faces(
+    learn: Callable[..., Model],
+    found: Faces,
+    low: Path | None,
+    inputs: Sequence[Path | None],
+    *,
+    grey: bool,
+) -> Run:
+    """Return the run of a `learn` that also takes the faces, their `labels` and any real `low`."""
+    pairs = list(map(InputFolder(low).pair, found.sources)) if low else []
+    lows = FaceFiles(pairs, colour=not grey, notify=say) if low else None
 
-            options |= {"labels": found.labels, "low": lows, "progress": report}
-            return self.train(key, found.images, **options)
+    def train(key: jax.Array, progress: Progress, **options: Any) -> Model:
+        def report(task: str, done: int, total: int) -> None:
+            if task == "Reading faces" and done == total:
+                say(grouping_text(found))
+            progress(task, done, total)
 
-        pictures = [source.path for source in (*found.sources, *pairs)]
-        return self._replace(train=train, inputs=[*pictures, *self.inputs])
+        return learn(key, found.images, labels=found.labels, low=lows, progress=report, **options)
+
+    return Run(train, [*(source.path for source in (*found.sources, *pairs)), *inputs])
 
 
 def train_model(command: dict[str, Any], settings: Any, prepare: Callable[[], Run]) -> None:
