@@ -25,8 +25,6 @@ _STEPS_PER_FACE = 20
 # A network with coarse blocks takes longer for each step.
 _COARSE_SHARE = 0.4
 _LEAST_STEPS = 20
-# Errors beyond this count linearly, so that a few stray hairs do not steer the training.
-_SOFTNESS = 10 / 255
 # A face whose error is much less than this counts no more than one with this error.
 _SLIGHT_ERROR = 2.5 / 255
 
@@ -56,6 +54,8 @@ class LearnedPrior(Stage):
         keeps_mean: Whether the detail is made to add up to nothing, so that no tone or colour
             drifts. P sees to that too, so this is for networks without it.
         poolings: How often, among the coarse blocks, it gathers statistics from a wide area.
+        softness: In training, errors beyond this count linearly, so that a few stray hairs do not
+            steer it. Towards 1 the loss is the squared error, whose best estimate is the mean.
     """
 
     channels: int = fixed(48, most=512)
@@ -72,6 +72,7 @@ class LearnedPrior(Stage):
     samples: bool = fixed(True)
     keeps_mean: bool = fixed(False)
     poolings: int = fixed(0, least=0, most=64)
+    softness: float = fixed(10 / 255, least=1e-3, most=1)
 
     takes_colour = True
     tuning_rate = 0.03
@@ -146,7 +147,8 @@ class LearnedPrior(Stage):
         error = jnp.abs(luma_of_planes(error) if error.ndim == 4 else error)
         # The likelihood of Laplace noise, which is best where exp(log_error) is its mean.
         surprise = jnp.mean(error * jnp.exp(-log_error) + log_error)
-        power = 2 * _SOFTNESS * (jnp.sqrt((image - truth) ** 2 + _SOFTNESS**2) - _SOFTNESS)
+        softness = self.softness
+        power = 2 * softness * (jnp.sqrt((image - truth) ** 2 + softness**2) - softness)
         # As in PSNR, the logarithm keeps the worst inputs from outweighing the rest.
         return jnp.log(power.reshape(len(power), -1).mean(1) + _SLIGHT_ERROR**2).mean() + surprise
 

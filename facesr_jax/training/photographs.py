@@ -44,6 +44,7 @@ class Leg:
         seed: With the key, decides its draws. Give each leg another.
         clean_textures: The share of its draws that are undamaged textures. A fine one looks much
             like noise, and this tips the balance towards keeping it.
+        softness: Unless it is 0, takes the place of the network's own.
     """
 
     steps: int = fixed(STEPS)
@@ -51,6 +52,7 @@ class Leg:
     last_rate: float = fixed(0.0, least=0, most=10)
     seed: int = fixed(0, least=0, most=2**31 - 1)
     clean_textures: float = fixed(0.0, least=0, most=1)
+    softness: float = fixed(0.0, least=0, most=1)
 
 
 def fit_restorer(
@@ -81,6 +83,7 @@ def fit_restorer(
     stage: Any = with_settings(model.stages[0], **settings)
     if not stage.is_local:
         raise ValueError("a restorer takes any picture, so places, projects and mirror stay false")
+    leg_stages = [with_settings(stage, softness=x.softness or stage.softness) for x in legs]
     weights = restorer.initial_weights(key, scale=4, planes=3, places=False, **stage.sizes)
     weights = started(stage, weights, start and start.arrays[0])
     textures = resnet() if sampler_steps else None
@@ -90,11 +93,12 @@ def fit_restorer(
     recorder = Recorder(recipe, log, checkpoint, resume=resume, peers=peers)
     split = np.arange(HELD_OUT[0] // 8), HELD_OUT
     loss = StageLoss(stage, model.degradation, key, weights, augments=False)
-    for leg in legs:
+    for leg, leg_stage in zip(legs, leg_stages, strict=True):
         leg_key, warm_up = jax.random.fold_in(key, leg.seed), min(leg.steps / 10, _WARM_UP)
         rates = leg.first_rate, leg.last_rate
         optimiser = ramped_optimiser(stage.learning_rate, rates, leg.steps, warm_up)
-        weights = Trainer(loss, optimiser, recorder, piece=_PIECE, shuffles=False).run(
+        of_leg = dataclasses.replace(loss, stage=leg_stage)
+        weights = Trainer(of_leg, optimiser, recorder, piece=_PIECE, shuffles=False).run(
             leg_key,
             weights,
             restorer_draws(sets, _seed(leg_key), leg.clean_textures),

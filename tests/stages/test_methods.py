@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 from scipy.optimize import nnls
+from scipy.special import pseudo_huber
 
 import facesr_jax as fs
 from facesr_jax import ops
@@ -99,6 +100,17 @@ def test_the_papers_solver_settings_reach_the_solution(solver, random):
 def test_the_default_solver_settings_reach_the_solution():
     notes = fs.explain(few(fs.SparseCoding(dictionary="raw")), probes()[1][0]).diagnostics[0]
     assert np.quantile(notes["violation"], 0.99) < 1e-3
+
+
+@pytest.mark.parametrize("softness", [0.01, 1.0])
+def test_the_networks_loss_is_the_log_of_each_faces_huber_error(softness, random, monkeypatch):
+    estimate, truth = random.random((2, 3, 8, 8), np.float32)
+    monkeypatch.setattr("facesr_jax.networks.restorer.predict", lambda *_, **__: (0 * truth,) * 2)
+    stage = fs.LearnedPrior(projects=False, softness=softness)
+    loss = jax.jit(lambda x: stage.loss({}, BICUBIC, None, x, truth))(estimate)
+    powers = 2 * pseudo_huber(softness, estimate - truth).mean(axis=(1, 2))
+    surprise = np.abs(estimate - truth).mean()
+    assert loss == pytest.approx(np.log(powers + (2.5 / 255) ** 2).mean() + surprise, abs=1e-4)
 
 
 def test_the_network_can_follow_another_stage():

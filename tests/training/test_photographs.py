@@ -8,11 +8,11 @@ from skimage import data
 
 import facesr_jax as fs
 from facesr_jax.io.configs import read_tables
-from facesr_jax.training import camera, sampler_training
+from facesr_jax.training import camera, photographs, sampler_training
 from facesr_jax.training.draws import restorer_draws
 from facesr_jax.training.recipes import Recipe
 from facesr_jax.training.textures import textured
-from tests.support import SHARED, needs_shared, psnr
+from tests.support import KEY, SHARED, needs_shared, psnr
 
 TRUTH = Image.fromarray(data.astronaut()[60:172, 170:282])
 
@@ -46,10 +46,10 @@ def test_textures_are_busy_and_varied():
 
 @pytest.fixture
 def photos(tmp_path, monkeypatch):
-    monkeypatch.setattr("facesr_jax.training.photographs.resnet", lambda: None)  # No download.
+    monkeypatch.setattr(photographs, "resnet", lambda: None)  # No download.
     (folder := tmp_path / "data/photos").mkdir(parents=True)
-    photographs = data.coffee()[:150, :220], data.camera()[:200, 150:300], np.asarray(TRUTH)[:60]
-    for number, pixels in enumerate(photographs):
+    pictures = data.coffee()[:150, :220], data.camera()[:200, 150:300], np.asarray(TRUTH)[:60]
+    for number, pixels in enumerate(pictures):
         Image.fromarray(pixels).save(folder / f"{number}.bmp")
     return folder
 
@@ -69,6 +69,21 @@ def test_a_clean_texture_is_only_reduced(photos):
     reduced = truths.reshape(12, 3, 28, 4, 28, 4).mean(axis=(3, 5))
     assert np.sum(np.abs(lows - reduced).max(axis=(1, 2, 3)) < 1.5 / 255) >= 2  # by a box
     assert np.median(np.abs(np.diff(lows)).mean(axis=(1, 2, 3))) > 8 / 255
+
+
+def test_each_leg_trains_with_its_own_softness_or_else_the_networks(photos, monkeypatch):
+    seen = []
+
+    def run(trainer, key, weights, *_, **__):
+        seen.append(trainer.objective.stage.softness)
+        return weights
+
+    monkeypatch.setattr(photographs.Trainer, "run", run)
+    monkeypatch.setattr(photographs, "measured", lambda *_: None)
+    monkeypatch.setattr(photographs.restorer, "initial_weights", lambda *_, **__: {})
+    sets, legs = [fs.Photographs(sorted(photos.iterdir()))], [fs.Leg(softness=0.5), fs.Leg()]
+    made = fs.fit_restorer(KEY, sets, steps=legs, sampler_steps=0, softness=0.1)
+    assert (seen, made.stages[0].softness) == ([0.5, 0.1], 0.1)
 
 
 RECIPE = """
@@ -111,6 +126,7 @@ def test_a_recipe_trains_a_restorer_on_photographs_of_any_size(
         (("", ""), ("--set", "mirror=true"), "mirror stay false"),
         (("", ""), ("--set", "Leg.steps=0"), "Leg.steps must be"),
         (("", ""), ("--set", "poolings=7"), "poolings must not be above coarse_blocks"),
+        (("", ""), ("--set", "Leg.softness=1e-9"), "softness must be"),
         (("", ""), ("--scale", "2"), "leave out --scale"),
         (("", ""), ("--degradation", "area"), "leave out --degradation"),
     ],
