@@ -32,6 +32,7 @@ from facesr_jax.kernels.search import (
 from facesr_jax.kernels.selection import group_winners, prime_at_most, top_k
 from facesr_jax.kernels.working_sets import (
     compact,
+    gram_blocks,
     interleave,
     is_worth_a_gram,
     map_signals,

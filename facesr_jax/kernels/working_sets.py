@@ -6,12 +6,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from facesr_jax.kernels.fusion import add_up
+from facesr_jax.kernels.fusion import add_up, materialise
 from facesr_jax.kernels.pieces import chunk_size, map_chunks
 from facesr_jax.kernels.platforms import is_for_cpu
 from facesr_jax.kernels.products import einsum
+from facesr_jax.kernels.scalar_loops import has_scalar_loops
 from facesr_jax.kernels.selection import group_winners
 
 _GROUPS = 32
@@ -19,7 +21,8 @@ _MOST_GROUP_DEPTH = 96
 # Signals are pooled in so many pieces, because each round's last piece is partly empty.
 _PIECES = 32
 _POOL_OF_AN_EXPORT = 1024
-_LEAST_SIGNALS = 64
+# Signals that are solved in step are the lanes of each vector, so they need longer pieces.
+_LEAST_ONE_BY_ONE, _LEAST_IN_STEP = 64, 376
 # With fewer in its Gram matrices or correlations, a step is over before the next can be launched.
 _LEAST_ACCELERATOR_FLOATS = 2**24
 _FEW_ATOMS, _MOST_ATOMS_FOR_GRAM = 2048, 8192
@@ -36,7 +39,8 @@ def map_signals(solve: Callable[[Any], Any], signals: Any, size: int, width: int
 def signals_at_once(count: int, size: int, width: int, atoms: int) -> int:
     """Return how many of `count` signals to take through a round together."""
     each = max(size**2, atoms // 6)
-    least = _LEAST_SIGNALS if is_for_cpu() else _LEAST_ACCELERATOR_FLOATS // each
+    least = _LEAST_ONE_BY_ONE if has_scalar_loops() else _LEAST_IN_STEP
+    least = least if is_for_cpu() else _LEAST_ACCELERATOR_FLOATS // each
     return min(max(-(-count // _PIECES), least), _most_signals(size, width))
 
 
@@ -49,6 +53,19 @@ def is_worth_a_gram(atoms: int, signals: int) -> bool:
     if jax.export.is_symbolic_dim(signals) or not is_for_cpu():
         return atoms <= _FEW_ATOMS
     return atoms <= min(max(_FEW_ATOMS, 8 * signals), _MOST_ATOMS_FOR_GRAM)
+
+
+@materialise
+def gram_blocks(gram: Array, atoms: Int[Array, "k signals"]) -> Float[Array, "k k signals"]:
+    """Return the rows and columns of a symmetric matrix that each signal's atoms name."""
+    if not is_for_cpu():
+        return gram.at[atoms[:, None], atoms].get(mode="clip")
+    # Scattered reads are slow, so only one triangle is read, and then mirrored.
+    first, second = np.triu_indices(len(atoms))
+    places = np.zeros((len(atoms), len(atoms)), np.int32)
+    places[first, second] = places[second, first] = np.arange(len(first))
+    take = partial(jnp.take, axis=0, mode="clip")
+    return take(materialise(take)(gram.ravel(), atoms[first] * len(gram) + atoms[second]), places)
 
 
 def compact(x: Array) -> Array:
@@ -108,7 +125,7 @@ def interleave(
 ) -> tuple[Array, Array]:
     """Return a strength and an atom for each place, the n-th vacancy getting the n-th strongest."""
     turns = jnp.cumsum(vacant, axis=0) - vacant
-    if is_for_cpu():
+    if has_scalar_loops():
         # Asked for all that it is given, `top_k` would be a sort, which takes three times as long.
         spare = jnp.pad(strengths.T, ((0, 0), (0, 1)), constant_values=-1)
         order = jax.lax.top_k(spare, len(strengths))[1].T
@@ -117,10 +134,15 @@ def interleave(
         return first, second
     # Ranks come from counting, which fuses where a sort does not.
     groups = jnp.arange(len(strengths))[:, None]
-    ahead = (jnp.where(n < groups, x >= strengths, x > strengths) for n, x in enumerate(strengths))
-    ranks = add_up(map(jnp.int32, ahead))
+
+    def counted() -> Array:
+        return add_up(
+            jnp.int32(jnp.where(n < groups, x >= strengths, x > strengths))
+            for n, x in enumerate(strengths)
+        )
 
     def placed(values: Array) -> Array:
         return add_up(jnp.where(r == turns, v, 0) for r, v in zip(ranks, values, strict=True))
 
-    return placed(strengths), placed(atoms)
+    ranks = materialise(counted)()
+    return materialise(lambda: (placed(strengths), placed(atoms)))()

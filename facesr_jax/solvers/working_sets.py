@@ -180,10 +180,10 @@ class _Rounds(NamedTuple):
         if self.gram is None:
             gram = self.problem.restricted(atoms.T)[0].transpose(1, 2, 0)
         else:
-            gram = self.gram.at[atoms[:, None], atoms].get(mode="clip")
+            gram = kernels.gram_blocks(self.gram, atoms)
         # Row sums bound the matrix from above, and give each coefficient its own safe step.
         rate = free / (multiply(jnp.abs(gram), free) + 1e-20)
-        scaled = jnp.where(free[:, None], gram * rate, 0)
+        scaled = kernels.materialise(lambda: jnp.where(free[:, None], gram * rate, 0))()
         # The slope is exact, so the next round mends what a compact matrix gets wrong. A large
         # dictionary has atoms too much alike for one to tell them apart.
         scaled = scaled if self.gram is None else kernels.compact(scaled)
