@@ -9,12 +9,15 @@ from pathlib import Path
 import jax
 import numpy as np
 import typer
-from benchmarks import checkouts, configs, lassos, outside_jit
+from benchmarks import accelerators, checkouts, configs, lassos, outside_jit
 from benchmarks.peers import factorisation, max_product, patch_features, search
 from benchmarks.timing import DEGRADATION, KEY
 
 import facesr_jax as fs
 from facesr_jax.io.picture import fit_to
+
+_ON_A_CPU = "search,bp,lasso,large-lasso,nmf,plain,mrf,sparse,local"
+_ELSEWHERE = f"builtin,{_ON_A_CPU},huang,yang"
 
 
 def main(
@@ -23,7 +26,7 @@ def main(
     models: Path | None = None,
     other: tuple[Path, Path, Path] | None = None,
     peers: bool = True,
-    only: str = "search,bp,lasso,large-lasso,nmf,plain,mrf,sparse,local",
+    only: str | None = None,
 ) -> None:
     """Run the rows named by `only`, on a folder of faces or on the embedded ones.
 
@@ -31,7 +34,11 @@ def main(
     `other` is a second checkout, its own such folder of models, and the faces to test both on.
     """
     images = fs.io.load_faces(faces).images if faces else fs.io.embedded_faces()[0].images
-    images, rows = np.stack([fit_to(face, (120, 100)) for face in images]), only.split(",")
+    images, on_cpu = (
+        np.stack([fit_to(x, (120, 100)) for x in images]),
+        jax.default_backend() == "cpu",
+    )
+    rows = (only or (_ON_A_CPU if on_cpu else _ELSEWHERE)).split(",")
     print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}, {len(images)} faces\n")
     bank, patches = patch_features(images)
     if peers:
@@ -52,14 +59,18 @@ def main(
         outside_jit.shares(images, bank, patches)
 
     def fitted(config: str) -> fs.Model:
+        if config == "builtin":
+            return fs.builtin_model()
         if models:
             return fs.load(models / f"fei4-{config}.npz")
         return fs.fit(KEY, config, images, degradation=DEGRADATION)
 
-    one_face = lassos.Problem("one face", bank[:1024], patches[:750]).spams if peers else None
-    configs.end_to_end(
-        images, ((x, fitted(x)) for x in rows if x in fs.io.config_names()), one_face
-    )
+    chosen = ((x, fitted(x)) for x in rows if x in ("builtin", *fs.io.config_names()))
+    if on_cpu:
+        one_face = lassos.Problem("one face", bank[:1024], patches[:750]).spams if peers else None
+        configs.end_to_end(images, chosen, one_face)
+    else:
+        accelerators.throughput(images, chosen)
     if other:
         if not models:
             raise typer.BadParameter("--other needs --models")

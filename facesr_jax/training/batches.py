@@ -67,7 +67,7 @@ def varied(
 
 def shuffled_batches(
     read: Callable[[np.ndarray], Any],
-    rows: np.ndarray,
+    rows: np.ndarray | range,
     seed: int | None,
     size: int,
     steps: range,
@@ -80,7 +80,7 @@ def shuffled_batches(
     """
 
     @lru_cache(1)
-    def order(epoch: int) -> np.ndarray:
+    def order(epoch: int) -> np.ndarray | range:
         return rows if seed is None else np.random.default_rng([seed, epoch]).permutation(rows)
 
     def batch(step: int) -> Batch:

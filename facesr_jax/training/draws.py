@@ -1,8 +1,7 @@
 """The examples that a blind restorer learns from: damaged crops of photographs."""
 
-from collections.abc import Callable, Sequence
-from functools import lru_cache
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -11,16 +10,12 @@ from PIL import Image, ImageFilter
 from facesr_jax.io.files import PathLike
 from facesr_jax.io.images import read_picture
 from facesr_jax.io.picture import Picture, as_levels
-from facesr_jax.stages import Examples
 from facesr_jax.training import camera
+from facesr_jax.training.feeding import FIRST_HELD_OUT, Levels
 from facesr_jax.training.lettering import lettered
 from facesr_jax.training.textures import textured
 
-HELD_OUT = 2**24 + np.arange(96)
-"""Draws from the first of these on come from the photographs that are held out."""
-
 _SIDE = 112
-_ECHO = 513
 _BURST_SHARE = 0.2
 _TEXTURED_SHARE = 0.045
 _LETTERED_SHARE, _LETTERED_SHARE_FOR_SAMPLER = 0.025, 0.15
@@ -42,51 +37,33 @@ class Photographs(NamedTuple):
     zooms: tuple[float, float] = (0.5, 1.0)
 
 
-def restorer_draws(
-    sets: Sequence[Photographs], seed: int, clean_textures: float = 0.0
-) -> Callable[[np.ndarray], Examples]:
-    """Return a reader of truths, inputs and first estimates, each decided by its row's number.
-
-    Damaging a picture costs half as much as learning from it, so odd rows repeat earlier ones in
-    a mirror. Read the rows in order.
-    """
-
-    @lru_cache(_ECHO + 1)
-    def fresh(row: int) -> tuple[np.ndarray, ...]:
-        random, truth = _truth(sets, seed, row)
-        if clean_textures and random.random() < clean_textures:
-            truth = textured(random, truth)
-            return np.asarray(truth), *camera.undamaged(random, truth)
-        if random.random() < _LETTERED_SHARE:
-            truth = lettered(random, truth)[0]
-        if is_burst := random.random() < _BURST_SHARE:
-            # Even a good frame of video is softer than a reduced photograph.
-            truth = truth.filter(ImageFilter.GaussianBlur(max(random.uniform(-0.4, 1.2), 0)))
-        return np.asarray(truth), *(camera.burst if is_burst else camera.still)(random, truth)
-
-    def draw(row: int) -> tuple[np.ndarray, ...]:
-        is_echo = row % 2 and _ECHO <= row < HELD_OUT[0]
-        return tuple(x[:, ::-1] for x in fresh(row - _ECHO)) if is_echo else fresh(row)
-
-    return lambda rows: _stacked(list(map(draw, rows.tolist())))
+def restorer_draw(
+    sets: Sequence[Photographs], seed: int, clean_textures: float, row: int
+) -> Levels:
+    """Return a truth, its input and its first estimate, which the seed and the row decide."""
+    random, truth = _truth(sets, seed, row)
+    if random.random() < clean_textures:
+        truth = textured(random, truth)
+        return np.asarray(truth), *camera.undamaged(random, truth)
+    if random.random() < _LETTERED_SHARE:
+        truth = lettered(random, truth)[0]
+    if is_burst := random.random() < _BURST_SHARE:
+        # Even a good frame of video is softer than a reduced photograph.
+        truth = truth.filter(ImageFilter.GaussianBlur(max(random.uniform(-0.4, 1.2), 0)))
+    return np.asarray(truth), *(camera.burst if is_burst else camera.still)(random, truth)
 
 
-def sampler_draws(
-    sets: Sequence[Photographs], seed: int, rows: np.ndarray
-) -> tuple[Examples, np.ndarray]:
-    """Return stills, some with writing, and the pixels in which nothing is to be invented."""
-    draws, plains = [], np.zeros((len(rows), _SIDE, _SIDE), np.float32)
-    for place, row in enumerate(rows.tolist()):
-        random, truth = _truth(sets, seed, row)
-        if random.random() < _LETTERED_SHARE_FOR_SAMPLER:
-            truth, plains[place] = lettered(random, truth)
-        draws.append((np.asarray(truth), *camera.still(random, truth)))
-    return _stacked(draws), plains
+def sampler_draw(sets: Sequence[Photographs], seed: int, row: int) -> Levels:
+    """Return the same of a still, and then the pixels in which nothing is to be invented."""
+    (random, truth), plain = _truth(sets, seed, row), np.zeros((_SIDE, _SIDE))
+    if random.random() < _LETTERED_SHARE_FOR_SAMPLER:
+        truth, plain = lettered(random, truth)
+    return np.asarray(truth), *camera.still(random, truth), np.uint8(255 * plain[..., None])
 
 
 def _truth(sets: Sequence[Photographs], seed: int, row: int) -> tuple[Generator, Image.Image]:
     """Return a draw's own generator, and its sharp picture."""
-    is_held_out, shares = row >= HELD_OUT[0], np.array([x.share for x in sets])
+    is_held_out, shares = row >= FIRST_HELD_OUT, np.array([x.share for x in sets])
     random = np.random.default_rng([0 if is_held_out else seed, row])
     files, _, zooms = sets[random.choice(len(sets), p=shares / shares.sum())]
     spared = max(2 * (len(files) // 100), 1)
@@ -95,11 +72,6 @@ def _truth(sets: Sequence[Photographs], seed: int, row: int) -> tuple[Generator,
     truth = _crop(random, photo.convert("RGB"), *zooms)
     truth = textured(random, truth) if random.random() < _TEXTURED_SHARE else truth
     return random, _toned(random, truth)
-
-
-def _stacked(draws: Sequence[tuple[Any, ...]]) -> Examples:
-    parts = ([np.moveaxis(x, -1, 0) for x in part] for part in zip(*draws, strict=True))
-    return Examples(*(np.array(part, np.float32) / 255 for part in parts))
 
 
 def _crop(random: Generator, photo: Image.Image, least: float, most: float) -> Image.Image:

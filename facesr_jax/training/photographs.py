@@ -1,13 +1,14 @@
 """The built-in model's recipe: train a blind colour network on damaged crops of photographs."""
 
 import dataclasses
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 
 from facesr_jax.io.files import PathLike
 from facesr_jax.io.images import read_picture
@@ -15,11 +16,14 @@ from facesr_jax.io.models import builtin_model
 from facesr_jax.io.resnet import resnet
 from facesr_jax.model import Model
 from facesr_jax.networks import restorer, sampler
+from facesr_jax.networks.layers import Weights
 from facesr_jax.networks.optimiser import WARM_RATE, ramped_optimiser
 from facesr_jax.ops.grain import grain_table
 from facesr_jax.progress import Progress, silent
 from facesr_jax.settings import fixed, pytree, with_settings
-from facesr_jax.training.draws import HELD_OUT, Photographs, restorer_draws, sampler_draws
+from facesr_jax.stages import Examples
+from facesr_jax.training.draws import Photographs, restorer_draw, sampler_draw
+from facesr_jax.training.feeding import FIRST_HELD_OUT, Workers, echoing, host_workers
 from facesr_jax.training.sampler_training import BATCH, SamplerLoss, sampler_trainer
 from facesr_jax.training.stage_training import StageLoss
 from facesr_jax.training.starts import started
@@ -31,6 +35,9 @@ STEPS, SAMPLER_STEPS = 5400, 12_000
 
 _WARM_UP = 300
 _PIECE = 4
+_SPLIT = range(FIRST_HELD_OUT), FIRST_HELD_OUT + np.arange(96)
+# The sampler sees other grain each time, so repeats cost it little.
+_SAMPLER_ECHOES = 4
 
 
 @pytree
@@ -44,7 +51,7 @@ class Leg:
         seed: With the key, decides its draws. Give each leg another.
         clean_textures: The share of its draws that are undamaged textures. A fine one looks much
             like noise, and this tips the balance towards keeping it.
-        softness: Unless it is 0, takes the place of the network's own.
+        echoes: How often each draw is learned from. An accelerator needs about 8 to be kept busy.
     """
 
     steps: int = fixed(STEPS)
@@ -52,7 +59,7 @@ class Leg:
     last_rate: float = fixed(0.0, least=0, most=10)
     seed: int = fixed(0, least=0, most=2**31 - 1)
     clean_textures: float = fixed(0.0, least=0, most=1)
-    softness: float = fixed(0.0, least=0, most=1)
+    echoes: int = fixed(2, most=64)
 
 
 def fit_restorer(
@@ -61,6 +68,7 @@ def fit_restorer(
     *,
     steps: int | Sequence[Leg] = STEPS,
     sampler_steps: int = SAMPLER_STEPS,
+    sampler_batch: int = BATCH,
     start: Model | None = None,
     log: PathLike | None = None,
     checkpoint: PathLike | None = None,
@@ -72,8 +80,8 @@ def fit_restorer(
     """Return a model like the built-in one: for 4x, any size, any damage, stills and clips.
 
     It needs the extra `train`. The network takes `steps`, as a number or in legs, and then its
-    sampler `sampler_steps`. Either may be 0, which keeps that of `start`. `settings` change the
-    built-in model's `LearnedPrior`, and the other options are as for `fit`.
+    sampler `sampler_steps` of `sampler_batch` crops. Either may be 0, which keeps that of `start`.
+    `settings` change the built-in model's `LearnedPrior`, and the other options are as for `fit`.
     """
     if not sets or min(len(x.files) for x in sets) < 2:
         raise ValueError("every set needs at least two photographs, since some are held out")
@@ -83,48 +91,84 @@ def fit_restorer(
     stage: Any = with_settings(model.stages[0], **settings)
     if not stage.is_local:
         raise ValueError("a restorer takes any picture, so places, projects and mirror stay false")
-    leg_stages = [with_settings(stage, softness=x.softness or stage.softness) for x in legs]
     weights = restorer.initial_weights(key, scale=4, planes=3, places=False, **stage.sizes)
     weights = started(stage, weights, start and start.arrays[0])
     textures = resnet() if sampler_steps else None
-    _check_readable(sets, progress)
     earlier, sizes = (start.sampler, start.uncertainty) if start else (None, None)
-    recipe = [key, sets, steps, sampler_steps, stage, weights, earlier]
+    # Every task takes the names to its process, and paths are slow to pickle.
+    sets = [x._replace(files=tuple(map(os.fspath, x.files))) for x in sets]
+    recipe = [key, sets, steps, sampler_steps, sampler_batch, stage, weights, earlier]
     recorder = Recorder(recipe, log, checkpoint, resume=resume, peers=peers)
-    split = np.arange(HELD_OUT[0] // 8), HELD_OUT
     loss = StageLoss(stage, model.degradation, key, weights, augments=False)
-    for leg, leg_stage in zip(legs, leg_stages, strict=True):
-        leg_key, warm_up = jax.random.fold_in(key, leg.seed), min(leg.steps / 10, _WARM_UP)
-        rates = leg.first_rate, leg.last_rate
+    with host_workers() as workers:
+        _check_readable(workers, sets, progress)
+        run = _Run(workers, sets, recorder, progress)
+        for leg in legs:
+            weights = run.through_leg(jax.random.fold_in(key, leg.seed), leg, loss, weights)
+        model = dataclasses.replace(model, stages=(stage,), arrays=(weights,))
+        if steps or sizes is None:
+            sizes = measured(key, model, run.examples(0, Leg(), stage.batch)(_SPLIT[1]), None)
+        if sampler_steps:
+            start_key, grain_key, step_key = jax.random.split(key, 3)
+            loss = dataclasses.replace(loss, arrays=weights)
+            of_sampler = SamplerLoss(loss, grain_table(grain_key), sizes, textures)
+            earlier = run.with_sampler(
+                sampler_trainer(of_sampler, sampler_steps, recorder, is_warm=earlier is not None),
+                step_key,
+                earlier
+                or sampler.initial_weights(start_key, min(stage.channels, sampler.CHANNELS)),
+                sampler_steps,
+                sampler_batch,
+            )
+    return dataclasses.replace(model, uncertainty=sizes, sampler=earlier)
+
+
+class _Run(NamedTuple):
+    """What the legs and the sampler of one recipe share."""
+
+    workers: Workers
+    sets: Sequence[Photographs]
+    recorder: Recorder
+    progress: Progress
+
+    def examples(self, seed: int, leg: Leg, batch: int) -> Callable[[np.ndarray], Examples]:
+        draw = partial(restorer_draw, self.sets, seed, leg.clean_textures)
+        read = echoing(self.workers, draw, batch, leg.echoes)
+        return lambda rows: Examples(*read(rows))
+
+    def through_leg(self, key: PRNGKeyArray, leg: Leg, loss: StageLoss, start: Weights) -> Weights:
+        stage: Any = loss.stage
+        rates, warm_up = (leg.first_rate, leg.last_rate), min(leg.steps / 10, _WARM_UP)
         optimiser = ramped_optimiser(stage.learning_rate, rates, leg.steps, warm_up)
-        of_leg = dataclasses.replace(loss, stage=leg_stage)
-        weights = Trainer(of_leg, optimiser, recorder, piece=_PIECE, shuffles=False).run(
-            leg_key,
-            weights,
-            restorer_draws(sets, _seed(leg_key), leg.clean_textures),
-            split,
+        return Trainer(loss, optimiser, self.recorder, piece=_PIECE, shuffles=False).run(
+            key,
+            start,
+            self.examples(_seed(key), leg, stage.batch),
+            _SPLIT,
             steps=leg.steps,
             batch_size=stage.batch,
-            progress=partial(progress, "Training"),
+            progress=partial(self.progress, "Training"),
         )
-    model = dataclasses.replace(model, stages=(stage,), arrays=(weights,))
-    if steps or sizes is None:
-        sizes = measured(key, model, restorer_draws(sets, 0)(HELD_OUT), None)
-    if sampler_steps:
-        start_key, grain_key, step_key = jax.random.split(key, 3)
-        loss = dataclasses.replace(loss, arrays=weights)
-        of_sampler = SamplerLoss(loss, grain_table(grain_key), sizes, textures)
-        trainer = sampler_trainer(of_sampler, sampler_steps, recorder, is_warm=earlier is not None)
-        earlier = trainer.run(
-            step_key,
-            earlier or sampler.initial_weights(start_key, min(stage.channels, sampler.CHANNELS)),
-            partial(sampler_draws, sets, _seed(key)),
-            split,
-            steps=sampler_steps,
-            batch_size=BATCH,
-            progress=partial(progress, "Training the sampler"),
+
+    def with_sampler(
+        self, trainer: Trainer, key: PRNGKeyArray, start: Weights, steps: int, batch: int
+    ) -> Weights:
+        draw = partial(sampler_draw, self.sets, _seed(key))
+        read = echoing(self.workers, draw, batch, _SAMPLER_ECHOES)
+
+        def with_plains(rows: np.ndarray) -> tuple[Examples, Array]:
+            *pictures, plains = read(rows)
+            return Examples(*pictures), plains[:, 0]
+
+        return dataclasses.replace(trainer, piece=_PIECE, shuffles=False).run(
+            key,
+            start,
+            with_plains,
+            _SPLIT,
+            steps=steps,
+            batch_size=batch,
+            progress=partial(self.progress, "Training the sampler"),
         )
-    return dataclasses.replace(model, uncertainty=sizes, sampler=earlier)
 
 
 def _legs(steps: int | Sequence[Leg], *, is_warm: bool) -> Sequence[Leg]:
@@ -133,12 +177,15 @@ def _legs(steps: int | Sequence[Leg], *, is_warm: bool) -> Sequence[Leg]:
     return [with_settings(Leg(steps, WARM_RATE if is_warm else 1.0))] if steps else []
 
 
-def _check_readable(sets: Sequence[Photographs], progress: Progress) -> None:
+def _check_readable(workers: Workers, sets: Sequence[Photographs], progress: Progress) -> None:
     """Refuse a damaged file now, and not hours into the run."""
     files = [path for x in sets for path in x.files]
-    for done, path in enumerate(files, 1):
-        read_picture(path)
+    for done, _ in enumerate(workers.pool.map(_read_and_drop, files, chunksize=32), 1):
         progress("Reading photographs", done, len(files))
+
+
+def _read_and_drop(path: PathLike) -> None:
+    read_picture(path)
 
 
 def _seed(key: PRNGKeyArray) -> int:

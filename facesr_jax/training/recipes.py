@@ -10,6 +10,7 @@ from facesr_jax.settings import apply_settings, fixed, pytree, setting_values, u
 from facesr_jax.stages import LearnedPrior
 from facesr_jax.training.draws import Photographs
 from facesr_jax.training.photographs import SAMPLER_STEPS, Leg
+from facesr_jax.training.sampler_training import BATCH
 
 _LOCAL = {"places": False, "projects": False, "mirror": False}
 
@@ -51,9 +52,10 @@ class Folder:
 
 @pytree
 class Sampler:
-    """How long the sampler is trained. With 0 steps the model keeps any that it starts with."""
+    """The sampler's steps, and the crops in each. With 0 the model keeps any that it has."""
 
     steps: int = fixed(SAMPLER_STEPS, least=0)
+    crops: int = fixed(BATCH, most=1024)
 
 
 class Recipe(NamedTuple):
@@ -91,5 +93,5 @@ class Recipe(NamedTuple):
     def arguments(self, data: Path) -> dict[str, Any]:
         """Return the keywords for `fit_restorer`, with the photographs below `data`."""
         sets = [x.below(data) for x in self.photographs]
-        own = {"sets": sets, "steps": self.legs, "sampler_steps": self.sampler.steps}
-        return own | setting_values(self.network)
+        sampler = {"sampler_steps": self.sampler.steps, "sampler_batch": self.sampler.crops}
+        return {"sets": sets, "steps": self.legs} | sampler | setting_values(self.network)

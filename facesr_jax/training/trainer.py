@@ -68,7 +68,7 @@ class Trainer:
         key: PRNGKeyArray,
         parameters: Any,
         read: Callable[[np.ndarray], Any],
-        split: tuple[np.ndarray, np.ndarray],
+        split: tuple[np.ndarray | range, np.ndarray],
         *,
         steps: int,
         batch_size: int,

@@ -4,13 +4,11 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 import facesr_jax as fs
 from benchmarks.timing import CPU_BATCH, DEGRADATION, in_turn, jitted, timed
-from facesr_jax.metrics import psnr
 
 
 def multiply_adds(model: fs.Model, low: np.ndarray) -> float:
@@ -54,13 +52,12 @@ def end_to_end(
     faces: np.ndarray, models: Iterable[tuple[str, fs.Model]], peer: Callable[[], Any] | None
 ) -> None:
     """Print each config's speed. `peer` solves the Lasso of one face's patches."""
-    on_cpu = jax.default_backend() == "cpu"
     square = jnp.ones((2048, 2048))
     print(
         "\n| Config | A face, batched | Faces a second | One face | Not prepared | Compiling "
         "| GFLOP/s | Arithmetic | Against it | Export: 1 | 64 | As loaded, over SPAMS |"
     )
-    truth = np.resize(faces[::-1, :, ::-1], (CPU_BATCH if on_cpu else 4096, 120, 100))
+    truth = np.resize(faces[::-1, :, ::-1], (CPU_BATCH, 120, 100))
     low = np.asarray(DEGRADATION(truth))
     for config, model in models:
         ready = fs.prepare(model)
@@ -81,9 +78,3 @@ def end_to_end(
             + (f"{theirs[0].seconds * len(low) / loaded.seconds:.2f}x |" if peer else "- |"),
             flush=True,
         )
-        if not on_cpu:
-            reference = fs.hallucinate(*jax.device_put((model, low[:32]), jax.devices("cpu")[0]))
-            scores = [
-                psnr(np.asarray(x), truth[:32]).mean() for x in (batch.result[:32], reference)
-            ]
-            print(f"{config} differs from the CPU by {scores[0] - scores[1]:+.4f} dB")

@@ -1,5 +1,9 @@
 """The camera's damage, and the recipe of the built-in model."""
 
+import os
+from functools import partial
+
+import jax
 import numpy as np
 import optax
 import pytest
@@ -8,11 +12,12 @@ from skimage import data
 
 import facesr_jax as fs
 from facesr_jax.io.configs import read_tables
-from facesr_jax.training import camera, photographs, sampler_training
-from facesr_jax.training.draws import restorer_draws
+from facesr_jax.kernels import targeting
+from facesr_jax.training import camera, feeding, photographs, sampler_training
+from facesr_jax.training.draws import restorer_draw
 from facesr_jax.training.recipes import Recipe
 from facesr_jax.training.textures import textured
-from tests.support import KEY, SHARED, needs_shared, psnr
+from tests.support import SHARED, needs_shared, psnr
 
 TRUTH = Image.fromarray(data.astronaut()[60:172, 170:282])
 
@@ -54,36 +59,38 @@ def photos(tmp_path, monkeypatch):
     return folder
 
 
-def test_a_draw_depends_on_its_number_alone_and_late_odd_ones_mirror_earlier_ones(photos):
-    sets, rows = [fs.Photographs(sorted(photos.iterdir()))], np.array([2, 3, 515, 516])
-    together, alone = restorer_draws(sets, 5)(rows), restorer_draws(sets, 5)(rows[2:3])
-    for part, single in zip(together, alone, strict=True):
-        np.testing.assert_array_equal(part[2], part[0, ..., ::-1])
-        np.testing.assert_array_equal(part[2], single[0])
-        assert not np.array_equal(part[3], part[1, ..., ::-1])
+def test_a_batch_depends_on_its_step_alone_and_mirrors_what_an_earlier_one_drew(photos):
+    draw = partial(restorer_draw, [fs.Photographs(sorted(photos.iterdir()))], 5, 0)
+    with feeding.host_workers() as workers:
+        read, afresh = (feeding.echoing(workers, draw, 4, 2) for _ in range(2))
+        early, late = (read(4 * step + np.arange(4)) for step in (1, 65))
+        np.testing.assert_equal(*jax.device_get((afresh(260 + np.arange(4)), late)))
+        share = afresh(260 + np.arange(1, 4, 2))  # That of the second of two processes.
+    for first, second, own, drawn in zip(
+        *jax.device_get((early, late, share)), draw(261), strict=True
+    ):
+        np.testing.assert_array_equal(second[2:], first[:2, ..., ::-1])
+        np.testing.assert_array_equal(own, second[1::2])
+        np.testing.assert_allclose(255 * second[1], np.moveaxis(drawn, -1, 0), atol=0.13)
+
+
+def test_the_processes_that_feed_an_accelerator_draw_what_a_thread_does(photos):
+    draw = partial(restorer_draw, [fs.Photographs(sorted(photos.iterdir()))], 5, 0)
+    batches = []
+    for platform in ("cpu", "cuda"):
+        with targeting([platform]), feeding.host_workers() as workers:
+            assert (workers.pool.submit(os.getpid).result() == os.getpid()) == (platform == "cpu")
+            batches.append(jax.device_get(feeding.echoing(workers, draw, 4, 2)(np.arange(4))))
+    np.testing.assert_equal(*batches)
 
 
 def test_a_clean_texture_is_only_reduced(photos):
     sets = [fs.Photographs(sorted(photos.iterdir()))]
-    truths, lows, _ = restorer_draws(sets, 5, clean_textures=1)(np.arange(12))
+    draws = zip(*(restorer_draw(sets, 5, 1, row) for row in range(12)), strict=True)
+    truths, lows, _ = (np.moveaxis(np.array(x), -1, 1) / 255 for x in draws)
     reduced = truths.reshape(12, 3, 28, 4, 28, 4).mean(axis=(3, 5))
     assert np.sum(np.abs(lows - reduced).max(axis=(1, 2, 3)) < 1.5 / 255) >= 2  # by a box
     assert np.median(np.abs(np.diff(lows)).mean(axis=(1, 2, 3))) > 8 / 255
-
-
-def test_each_leg_trains_with_its_own_softness_or_else_the_networks(photos, monkeypatch):
-    seen = []
-
-    def run(trainer, key, weights, *_, **__):
-        seen.append(trainer.objective.stage.softness)
-        return weights
-
-    monkeypatch.setattr(photographs.Trainer, "run", run)
-    monkeypatch.setattr(photographs, "measured", lambda *_: None)
-    monkeypatch.setattr(photographs.restorer, "initial_weights", lambda *_, **__: {})
-    sets, legs = [fs.Photographs(sorted(photos.iterdir()))], [fs.Leg(softness=0.5), fs.Leg()]
-    made = fs.fit_restorer(KEY, sets, steps=legs, sampler_steps=0, softness=0.1)
-    assert (seen, made.stages[0].softness) == ([0.5, 0.1], 0.1)
 
 
 RECIPE = """
@@ -126,7 +133,7 @@ def test_a_recipe_trains_a_restorer_on_photographs_of_any_size(
         (("", ""), ("--set", "mirror=true"), "mirror stay false"),
         (("", ""), ("--set", "Leg.steps=0"), "Leg.steps must be"),
         (("", ""), ("--set", "poolings=7"), "poolings must not be above coarse_blocks"),
-        (("", ""), ("--set", "Leg.softness=1e-9"), "softness must be"),
+        (("", ""), ("--set", "softness=1e-9"), "softness must be"),
         (("", ""), ("--scale", "2"), "leave out --scale"),
         (("", ""), ("--degradation", "area"), "leave out --degradation"),
     ],
