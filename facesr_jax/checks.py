@@ -11,7 +11,6 @@ import numpy as np
 from jaxtyping import Array, ArrayLike
 
 from facesr_jax.ops.operators import Operator
-from facesr_jax.ops.patches import Pixels
 
 _log = logging.getLogger(__name__)
 
@@ -36,7 +35,7 @@ def check_floats(images: Any, name: str) -> Any:
     return array
 
 
-def check_range(array: Pixels, name: str) -> Pixels:
+def check_range[Pixels: (Array, np.ndarray)](array: Pixels, name: str) -> Pixels:
     """Return an array as it is, refusing one that is known not to lie in about [0, 1]."""
     if not isinstance(array, jax.core.Tracer) and array.size:
         with jax.ensure_compile_time_eval():

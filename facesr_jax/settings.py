@@ -9,25 +9,24 @@ import dataclasses
 import functools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal, TypeVar, dataclass_transform, get_args, get_origin
+from typing import Any, Literal, dataclass_transform, get_args, get_origin
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-T = TypeVar("T")
 Address = tuple[int, tuple[str, ...]]
 """A part's position in a list, and the names that lead from it to a setting."""
 
 
-def fixed(default: T, *, least: float = 1, most: float = math.inf) -> T:
+def fixed[T](default: T, *, least: float = 1, most: float = math.inf) -> T:
     """Declare a setting whose change needs a new fit."""
     about = {"static": True, "kind": "fixed", "range": (least, most)}
     return dataclasses.field(default=default, metadata=about)
 
 
-def static(default: T, *, least: float = 1, most: float = math.inf) -> T:
+def static[T](default: T, *, least: float = 1, most: float = math.inf) -> T:
     """Declare a setting whose change recompiles."""
     about = {"static": True, "kind": "static", "range": (least, most)}
     return dataclasses.field(default=default, metadata=about)
@@ -44,7 +43,7 @@ def floats() -> Any:
 
 
 @dataclass_transform(frozen_default=True)
-def pytree(cls: type[T]) -> type[T]:
+def pytree[T](cls: type[T]) -> type[T]:
     """Make a class a frozen dataclass whose traced fields are its pytree leaves."""
     made: Any = dataclasses.dataclass(frozen=True)(cls)
     fields = dataclasses.fields(made)
@@ -118,7 +117,7 @@ def setting_values(settings: Any) -> dict[str, Any]:
     }
 
 
-def with_settings(settings: T, /, **changes: Any) -> T:
+def with_settings[T](settings: T, /, **changes: Any) -> T:
     """Return `settings` with `changes` made, every value checked, and traced ones as arrays.
 
     This stands in for `__post_init__`, which JAX would run again on tracers and gradients.

@@ -1,7 +1,6 @@
 import gc
 import os
 import tempfile
-from importlib.metadata import version
 
 # Set before JAX is imported. All workers and their processes share the first one's folder.
 _cache = tempfile.TemporaryDirectory()
@@ -25,8 +24,6 @@ os.environ["XLA_FLAGS"] = (
     "--xla_cpu_parallel_codegen_split_count=1 "
     "--xla_backend_extra_options=xla_cpu_disable_tiled_emitter=1,xla_cpu_disable_loop_unrolling=1"
 )
-if version("jaxlib").startswith("0.10."):  # XLA aborts on a flag that it no longer has.
-    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 
 import numpy as np  # noqa: E402
 import pytest  # noqa: E402

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 from unittest import mock
 
 import jax
@@ -22,8 +22,6 @@ from jax.flatten_util import ravel_pytree
 
 from facesr_jax.training.supervision import Peers
 
-T = TypeVar("T")
-
 _SECONDS_TO_JOIN, _SECONDS_OF_SILENCE, _SECONDS_TO_POLL = 300, 10, 0.1
 
 
@@ -33,7 +31,7 @@ class Hosts(Peers):
     def __init__(self, index: int = 0, count: int = 1) -> None:
         self.index, self.count, self._turns = index, count, itertools.count()
 
-    def share(self, items: Sequence[T]) -> Sequence[T]:
+    def share[T](self, items: Sequence[T]) -> Sequence[T]:
         """Return the items that are this host's to do."""
         return items[self.index :: self.count]
 
@@ -129,7 +127,7 @@ def _initialise(coordinator: Any, count: Any, index: Any) -> Hosts:
     return Hosts(jax.process_index(), count)
 
 
-def _once_ready(attempt: Callable[[], T], seconds: float = float("inf")) -> Any:
+def _once_ready[T](attempt: Callable[[], T], seconds: float = float("inf")) -> Any:
     """Return what an attempt gives once it succeeds, or None if it does not in time."""
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:

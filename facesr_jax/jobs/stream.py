@@ -3,12 +3,10 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Self, TypeVar
+from typing import Self
 
 from facesr_jax.io.files import in_plain_words
 from facesr_jax.io.folders import Source
-
-T = TypeVar("T")
 
 FILE_ERRORS = (ValueError, OSError, MemoryError)
 """What one file may raise without ending a job."""
@@ -46,7 +44,7 @@ class Job:
         self._finish_writes(0)
         self._writers.shutdown()
 
-    def batches(self, read: Callable[[Source], T | None]) -> Iterator[list[tuple[Source, T]]]:
+    def batches[T](self, read: Callable[[Source], T | None]) -> Iterator[list[tuple[Source, T]]]:
         """Yield sources with what `read` makes of them, in order. None passes a source over."""
         waiting = deque(self._sources)
         reading: deque[tuple[Source, Future[T | None]]] = deque()
@@ -65,7 +63,7 @@ class Job:
                     self._advance()
                 batch = []
 
-    def padded(self, items: Sequence[T]) -> list[T]:
+    def padded[T](self, items: Sequence[T]) -> list[T]:
         """Fill a short batch with repeats, so that it runs the code compiled for a full one."""
         return [*items, *[items[-1]] * (self.batch_size - len(items))]
 
@@ -85,7 +83,7 @@ class Job:
         while len(self._writes) > leave:
             self._outcome(*self._writes.popleft())
 
-    def _outcome(self, source: Source, future: Future[T]) -> T | None:
+    def _outcome[T](self, source: Source, future: Future[T]) -> T | None:
         try:
             return future.result()
         except FILE_ERRORS as error:

@@ -2,16 +2,13 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
 
-P = ParamSpec("P")
-T = TypeVar("T")
 
-
-def compiled(function: Callable[P, T]) -> Callable[P, T]:
+def compiled[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     """Return the function under `jit`, with its whole numbers, words and functions as settings.
 
     A float is an argument like an array, so that a sweep over one compiles nothing. Inside another

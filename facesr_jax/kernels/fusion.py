@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +10,6 @@ from jaxtyping import Array, Float, Int
 
 from facesr_jax.kernels.platforms import is_for_cpu
 from facesr_jax.kernels.products import einsum
-
-T = TypeVar("T")
 
 _TERMS_AT_ONCE = 16
 _MOST_GATHERED_ROWS = 256
@@ -56,7 +54,7 @@ def weighted_rows(
     return weighted_sum(lambda some: jnp.take(table, some, axis=0, mode="clip"), weights, rows)
 
 
-def materialise(function: Callable[..., T]) -> Callable[..., T]:
+def materialise[T](function: Callable[..., T]) -> Callable[..., T]:
     """Have a function's result computed once and stored, however many loops read it.
 
     On a CPU, XLA otherwise recomputes a cheap-looking array inside every loop that reads it, and

@@ -1,7 +1,7 @@
 """Loops that launch few kernels, and that spend nothing on items which are done."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,13 +9,11 @@ from jaxtyping import Array, Bool, Int
 
 from facesr_jax.kernels.platforms import is_for_cpu
 
-T = TypeVar("T")
-
 # On an accelerator, a loop's own counting and copying are launches too.
 _STEPS_WRITTEN_OUT = 10
 
 
-def repeat(
+def repeat[T](
     step: Callable[[T], T], state: T, times: int, goes_on: Callable[[T], Array] | None = None
 ) -> T:
     """Return the state after so many short steps. They must change nothing unless it `goes_on`."""
@@ -39,7 +37,7 @@ class _Queue(NamedTuple):
     number: Int[Array, ""]
 
 
-def in_rounds(
+def in_rounds[T](
     step: Callable[[Array, Array, Any], tuple[Any, Bool[Array, " size"]]],
     states: T,
     size: int,

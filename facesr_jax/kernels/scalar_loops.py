@@ -8,7 +8,7 @@ stand in for those.
 import functools
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,8 +17,6 @@ from jaxtyping import Array, Float, Int
 
 from facesr_jax.kernels.fusion import add_up
 from facesr_jax.kernels.platforms import is_for_cpu
-
-T = TypeVar("T")
 
 BLOCK = 64
 """Every vector's length is a multiple of this. A shorter loop would not be vectorised."""
@@ -41,7 +39,7 @@ def without_scalar_loops() -> AbstractContextManager[Any]:
     return _is_allowed(False)
 
 
-def as_one_kernel(function: Callable[..., T]) -> Callable[..., T]:
+def as_one_kernel[T](function: Callable[..., T]) -> Callable[..., T]:
     """Return a function of arrays, marked as XLA marks the small loops that it compiles whole."""
     barrier = jax.lax.optimization_barrier
     kernel = jax.jit(lambda *arguments: barrier((function(*arguments), arguments)))
@@ -57,7 +55,7 @@ def as_one_kernel(function: Callable[..., T]) -> Callable[..., T]:
     return marked
 
 
-def if_so(condition: Array, function: Callable[[T], T], state: T) -> T:
+def if_so[T](condition: Array, function: Callable[[T], T], state: T) -> T:
     """Return `function(state)` if the condition holds, and else the state."""
     return jax.lax.cond(condition, function, lambda x: x, state)
 
@@ -91,7 +89,7 @@ def _unsigned(corner: list[Any], x: Array) -> list[Any]:
     return [jax.lax.convert_element_type(n, jnp.uint32) for n in whole]
 
 
-def counted(end: Any, body: Callable[[Array, T], T], start: T, step: int = 1) -> T:
+def counted[T](end: Any, body: Callable[[Array, T], T], start: T, step: int = 1) -> T:
     """Return `fori_loop` from 0, in steps."""
     loop = jax.lax.while_loop(
         lambda x: x[0] < end, lambda x: (x[0] + step, body(*x)), (jnp.int32(0), start)

@@ -1,6 +1,6 @@
 """Cut images into overlapping square patches, and put patches back together."""
 
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,8 +8,6 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from facesr_jax.kernels import add_up, compiled
-
-Pixels = TypeVar("Pixels", Array, np.ndarray)
 
 
 class Grid(NamedTuple):
@@ -131,7 +129,7 @@ def tap_sums(x: Array, taps: np.ndarray, axis: int) -> Array:
     return add_up(jax.lax.slice_in_dim(padded, tap, tap + x.shape[axis], axis=axis) for tap in taps)
 
 
-def crop_to_multiple(images: Pixels, scale: int) -> Pixels:
+def crop_to_multiple[Pixels: (Array, np.ndarray)](images: Pixels, scale: int) -> Pixels:
     """Crop images centrally, so that `scale` divides both sides."""
     height, width = images.shape[-2:]
     top, left = height % scale // 2, width % scale // 2

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,8 +17,6 @@ from facesr_jax.pipeline.core import Explanation, Pipeline
 from facesr_jax.pipeline.prepared import Prepared
 from facesr_jax.settings import with_settings
 from facesr_jax.stages import in_precision
-
-P = TypeVar("P", bound=Pipeline)
 
 
 def hallucinate(
@@ -45,7 +43,7 @@ def explain(
     return called(explained, model, low, degradation)
 
 
-def prepare(model: P) -> P:
+def prepare[P: Pipeline](model: P) -> P:
     """Return the model with its exemplars described, so that a call on one face need not do it.
 
     Results and gradients stay the same. If the model's arrays change, the descriptions are ignored

@@ -2,16 +2,13 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from facesr_jax import kernels
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 
 class Statistics(NamedTuple):
@@ -26,7 +23,7 @@ class Statistics(NamedTuple):
     error: Float[Array, "*problems"]
 
 
-class Solution(NamedTuple, Generic[T]):
+class Solution[T](NamedTuple):
     """What a solver's `solve` returns, as in `lasso.solve(atoms, signals, 0.1)`.
 
     Attributes:
@@ -49,7 +46,7 @@ class Solution(NamedTuple, Generic[T]):
         return Solution(value, self.converged, self.stats)
 
 
-class Solver(Generic[P, T]):
+class Solver[**P, T]:
     """A function that returns a value, and whose `solve` returns the whole `Solution`."""
 
     def __init__(self, solve: Callable[P, Solution[T]]) -> None:
@@ -61,7 +58,7 @@ class Solver(Generic[P, T]):
         return self.solve(*arguments, **options).value
 
 
-def iterate(
+def iterate[T](
     step: Callable[[T], tuple[T, Array]], start: T, *, steps: int, tolerance: Any
 ) -> Solution[T]:
     """Repeat a step, which also gives each problem's relative error, at most `steps` times.

@@ -96,7 +96,7 @@ def fit_restorer(
     textures = resnet() if sampler_steps else None
     earlier, sizes = (start.sampler, start.uncertainty) if start else (None, None)
     # Every task takes the names to its process, and paths are slow to pickle.
-    sets = [x._replace(files=tuple(map(os.fspath, x.files))) for x in sets]
+    sets = [x._replace(files=[os.fspath(y) for y in x.files]) for x in sets]
     recipe = [key, sets, steps, sampler_steps, sampler_batch, stage, weights, earlier]
     recorder = Recorder(recipe, log, checkpoint, resume=resume, peers=peers)
     loss = StageLoss(stage, model.degradation, key, weights, augments=False)

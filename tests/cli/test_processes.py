@@ -140,7 +140,6 @@ def test_the_end_of_one_process_ends_the_other_and_resume_finishes(how, facesr):
     assert sorted(path.name for path in Path("o").glob("*.png")) == ["0.png", "late.png"]
 
 
-@pytest.mark.oldest
 def test_a_process_that_never_joins_is_named():
     place = ("--coordinator", free_address(), "--processes", 2, "--process-id", 0)
     status, _, err = ending(start(COMMAND.format(1), "hallucinate", "low", "--out", "o", *place))
@@ -217,12 +216,10 @@ def test_the_built_in_model_gives_the_same_detail_on_two_devices():
     np.testing.assert_allclose(np.load("two.npy"), alone, atol=1e-3)
 
 
-@pytest.mark.oldest
 def test_the_lasso_takes_signals_that_are_split_among_devices():
     assert output(start(ON_TWO_DEVICES, devices=2)).strip() == "[0.75 0.75 0.75 0.75]"
 
 
-@pytest.mark.oldest
 def test_an_export_runs_without_this_package(facesr):
     fs.save(model("local"), "m")
     assert facesr("export", "m", "--out", "program")[0] == 0

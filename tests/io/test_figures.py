@@ -1,12 +1,9 @@
 import warnings
 
 import numpy as np
-import pytest
 
 from facesr_jax.evaluation import figures
 from tests.support import levels
-
-pytestmark = pytest.mark.oldest
 
 
 def test_any_name_is_drawn_without_touching_the_warning_filters(tmp_path, monkeypatch):

@@ -10,8 +10,6 @@ from facesr_jax.io.files import whole_file, write_text
 from facesr_jax.jobs.outputs import protect
 from facesr_jax.jobs.resume import Journal
 
-pytestmark = pytest.mark.oldest
-
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root gives files away")
 
 

@@ -15,8 +15,6 @@ from facesr_jax.io import read_picture, write_picture
 from tests import pictures
 from tests.pictures import GREY, LUMA, RGB, p3_light, rounded, to_light, to_srgb, viewed, write_png
 
-pytestmark = pytest.mark.oldest
-
 ALPHA = GREY[::-1] // 2 + 100
 TURNS = {
     1: lambda x: x,

@@ -6,8 +6,6 @@ from facesr_jax.io import read_picture, write_picture
 from tests.pictures import GREY, RGB
 from tests.support import SHARED, levels, needs_shared
 
-pytestmark = pytest.mark.oldest
-
 
 @pytest.mark.parametrize(
     ("name", "kind", "mode", "options", "error"),

@@ -57,7 +57,6 @@ def test_a_file_that_would_fill_the_memory_is_refused(tmp_path, monkeypatch):
         fs.load(tmp_path / "m.npz")
 
 
-@pytest.mark.oldest
 def test_a_file_of_format_1_opens_whole_and_gives_what_its_release_gave():
     # It holds every type of stage, fitted on blurred noise.
     path = ROOT / "tests/io/released/format1.npz"

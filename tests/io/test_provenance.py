@@ -10,8 +10,6 @@ from PIL import Image, PngImagePlugin
 from facesr_jax.io import Picture, load_faces, read_picture, write_picture
 from tests.pictures import GREY, RGB, p3_profile
 
-pytestmark = pytest.mark.oldest
-
 NAMES = ["a.jpg", "a.png", "a.tif", "a.webp"]
 CAPTION, RIGHTS = "Zoë & Иван <at home>", "© 2011 Ann Lee"
 XMP = f"""<x:xmpmeta xmlns:x="adobe:ns:meta/">

@@ -8,8 +8,6 @@ import pytest
 import facesr_jax as fs
 from tests.support import SHARED, needs_shared
 
-pytestmark = pytest.mark.oldest
-
 RIGHT = SHARED / "models/face_detection_yunet_2023mar.onnx"
 
 

@@ -181,7 +181,6 @@ def test_the_eyes_of_a_tighter_frame_are_located():
     np.testing.assert_allclose(locate_eyes(face), eyes, atol=1.5)
 
 
-@pytest.mark.oldest
 def test_without_the_extra_it_restores_all_the_same(facesr, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "cv2", None)
     shrunk().save(tmp_path / "a b.jpg")
@@ -248,7 +247,6 @@ def test_a_model_fitted_from_an_eyes_file_restores(facesr, tmp_path):
 
 
 @needs_shared
-@pytest.mark.oldest
 def test_small_faces_are_found_and_no_face_is_said(facesr, tmp_path):
     shrunk(by=8).save(tmp_path / "tiny.png")
     Image.fromarray(data.coins()[:90, :90]).save(tmp_path / "coins.png")

@@ -66,7 +66,6 @@ def test_weights_in_the_wrong_shape_are_refused(random):
         lasso(*problem(random, 40), np.ones(20))
 
 
-@pytest.mark.oldest
 @pytest.mark.parametrize("count", [0, 1])
 def test_a_lone_signal_is_solved_and_so_is_none(count, random):
     dictionary = problem(random, 5)[0]

@@ -101,7 +101,6 @@ sampler.steps = 2
 """
 
 
-@pytest.mark.oldest
 def test_a_recipe_trains_a_restorer_on_photographs_of_any_size(
     photos, tmp_path, facesr, monkeypatch
 ):

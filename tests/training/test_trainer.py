@@ -10,6 +10,7 @@ import jax
 import numpy as np
 import optax
 import pytest
+from flax import nnx
 
 import facesr_jax as fs
 from facesr_jax.training.supervision import Recorder
@@ -196,15 +197,12 @@ class EquinoxTone(fs.Stage):
 @fs.pytree
 class FlaxTone(fs.Stage):
     def fit(self, key, training):
-        # A Flax release can lag behind the newest JAX. The oldest of both run this in any case.
-        nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
         return training.train(key, self, nnx.Linear(1, 1, rngs=nnx.Rngs(key)), steps=3)
 
     def apply(self, network, degradation, low, estimate):
         return estimate + network(estimate[..., None])[..., 0], {}
 
 
-@pytest.mark.oldest
 @pytest.mark.parametrize("kind", [EquinoxTone, FlaxTone])
 def test_another_librarys_network_fits_tunes_and_saves(kind, tmp_path):
     images, (truth, low, _) = faces(each=2)[0], probes()

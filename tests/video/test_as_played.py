@@ -12,7 +12,7 @@ from PIL import Image
 from tests.pictures import p3_light, p3_profile, rounded
 from tests.video.files import OUTPUTS, PATCHES, PICTURE, frames_of, joined, pictures, write
 
-pytestmark = [pytest.mark.oldest, pytest.mark.usefixtures("quickly")]
+pytestmark = pytest.mark.usefixtures("quickly")
 
 
 def restored(facesr, name):

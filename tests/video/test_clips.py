@@ -25,8 +25,6 @@ from tests.video.files import (
     write,
 )
 
-pytestmark = pytest.mark.oldest
-
 
 def test_a_clip_is_restored_with_the_network(facesr, random):
     noisy = (PICTURE + random.normal(0, 8, (4, *PICTURE.shape))).clip(0, 255).astype(np.uint8)

@@ -9,7 +9,7 @@ import pytest
 
 from tests.video.files import OUTPUTS, PICTURE, frames_of, joined, muxed, samples, write
 
-pytestmark = [pytest.mark.oldest, pytest.mark.usefixtures("quickly")]
+pytestmark = pytest.mark.usefixtures("quickly")
 every_output = pytest.mark.parametrize("output", OUTPUTS)
 
 

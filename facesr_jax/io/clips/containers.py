@@ -41,11 +41,9 @@ def opened(path: PathLike) -> Iterator[tuple[Any, Any]]:
         "format_whitelist": f"{_CONTAINERS},{_BARE_STREAMS}",
         "protocol_whitelist": "none",
     }
-    # Before version 19, PyAV fails on tags that are not UTF-8 unless it is told not to.
-    lenient = {"metadata_errors": "replace"} if av.__version__ < "19" else {}
     with open(path, "rb") as file:
         try:
-            container = av.open(file, "r", container_options=options, **lenient)
+            container = av.open(file, "r", container_options=options)
         except (av.FFmpegError, OSError):
             raise ValueError(
                 f"{path} is cut short, or is no clip (playlists are not followed); "

@@ -4,7 +4,6 @@ import bisect
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -82,11 +81,10 @@ def _clock_may_leap(container: Any) -> bool:
 def _placed(container: Any) -> Iterator[tuple[int, Any]]:
     """Yield each packet after its place in the file. Some share that of the one before."""
     places: dict[int, int] = {}
-    with suppress(IndexError):  # PyAV 18 ends so if a stream has appeared since the start.
-        for packet in container.demux():
-            index = packet.stream.index
-            places[index] = places.get(index, 0) if packet.pos is None else packet.pos
-            yield places[index], packet
+    for packet in container.demux():
+        index = packet.stream.index
+        places[index] = places.get(index, 0) if packet.pos is None else packet.pos
+        yield places[index], packet
 
 
 def _played(container: Any) -> Iterator[tuple[int, Any]]:
