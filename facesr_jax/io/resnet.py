@@ -24,7 +24,7 @@ def resnet() -> ResNet:
         raise ValueError('this needs the train extra; run pip install ".[train]"') from None
     tensors, network = load_file(_WEIGHTS.path()), {}
     for full_name, taps in tensors.items():
-        if taps.ndim == 4 and full_name.startswith(("conv1", "layer1", "layer2", "layer3")):
+        if taps.ndim == 4 and full_name.startswith(("conv1", "layer1", "layer2")):
             name = full_name.removesuffix(".weight")
             norm = name.replace("conv", "bn").replace("downsample.0", "downsample.1")
             gain = tensors[f"{norm}.weight"] / np.sqrt(tensors[f"{norm}.running_var"] + 1e-5)

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
+from facesr_jax.kernels.fusion import largest
 from facesr_jax.kernels.loops import in_rounds
 from facesr_jax.kernels.pieces import chunk_size, map_chunks, map_pieces
 from facesr_jax.kernels.platforms import is_for_cpu
@@ -66,10 +67,12 @@ def best_rows(
 
     def block_maxima(start: Array) -> Array:
         rows = start + places.T.ravel()
-        # With the offsets as a column, the product and the maximum fuse.
+        # With the offsets as a column, no pass over the scores has to take them off.
         column = jnp.take(offsets, rows, fill_value=1e32)[:, None]
         tile = jnp.hstack([jnp.take(table, rows, axis=0, mode="clip") - centre, column])
         scores = screening_products(extended, tile)
+        if is_for_cpu():
+            return largest(jnp.split(scores, _BLOCK, axis=1))
         return scores.reshape(len(queries), _BLOCK, width).max(axis=1)
 
     maxima = jax.lax.map(block_maxima, places.size * jnp.arange(tiles, dtype=jnp.int32))

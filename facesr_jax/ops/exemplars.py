@@ -273,7 +273,7 @@ class Bank:
             return kernels.with_lengths(features).reshape(*windows.shape[1:], -1)
 
         places = jnp.asarray(reads.reshape(-1, len(taps) ** 2), jnp.int32)
-        floats = 16 * pixels.shape[1] * len(taps) ** 2
+        floats = 2 * pixels.shape[1] * len(taps) ** 2
         return kernels.Places.of(kernels.map_pieces(describe, places, floats))
 
 

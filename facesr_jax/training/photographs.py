@@ -51,7 +51,7 @@ class Leg:
         seed: With the key, decides its draws. Give each leg another.
         clean_textures: The share of its draws that are undamaged textures. A fine one looks much
             like noise, and this tips the balance towards keeping it.
-        echoes: How often each draw is learned from. An accelerator needs about 8 to be kept busy.
+        echoes: How often each draw is learned from. Raise it if an accelerator waits for them.
     """
 
     steps: int = fixed(STEPS)
