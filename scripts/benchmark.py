@@ -34,10 +34,8 @@ def main(
     `other` is a second checkout, its own such folder of models, and the faces to test both on.
     """
     images = fs.io.load_faces(faces).images if faces else fs.io.embedded_faces()[0].images
-    images, on_cpu = (
-        np.stack([fit_to(x, (120, 100)) for x in images]),
-        jax.default_backend() == "cpu",
-    )
+    images = np.stack([fit_to(face, (120, 100)) for face in images])
+    on_cpu = jax.default_backend() == "cpu"
     rows = (only or (_ON_A_CPU if on_cpu else _ELSEWHERE)).split(",")
     print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}, {len(images)} faces\n")
     bank, patches = patch_features(images)

@@ -36,8 +36,8 @@ STEPS, SAMPLER_STEPS = 5400, 12_000
 _WARM_UP = 300
 _PIECE = 4
 _SPLIT = range(FIRST_HELD_OUT), FIRST_HELD_OUT + np.arange(96)
-# The sampler sees other grain each time, so repeats cost it little.
-_SAMPLER_ECHOES = 4
+# A larger batch of the sampler is filled with echoes, which get other grain each time.
+_NEW_FOR_SAMPLER = 16
 
 
 @pytree
@@ -87,6 +87,8 @@ def fit_restorer(
         raise ValueError("every set needs at least two photographs, since some are held out")
     if not (steps or start):
         raise ValueError("with no steps there is no network; give `steps=` or `start=`")
+    if sampler_batch < 1:
+        raise ValueError(f"sampler_batch must be at least 1, not {sampler_batch}")
     model, legs = builtin_model(), _legs(steps, is_warm=start is not None)
     stage: Any = with_settings(model.stages[0], **settings)
     if not stage.is_local:
@@ -112,14 +114,10 @@ def fit_restorer(
             start_key, grain_key, step_key = jax.random.split(key, 3)
             loss = dataclasses.replace(loss, arrays=weights)
             of_sampler = SamplerLoss(loss, grain_table(grain_key), sizes, textures)
-            earlier = run.with_sampler(
-                sampler_trainer(of_sampler, sampler_steps, recorder, is_warm=earlier is not None),
-                step_key,
-                earlier
-                or sampler.initial_weights(start_key, min(stage.channels, sampler.CHANNELS)),
-                sampler_steps,
-                sampler_batch,
-            )
+            trainer = sampler_trainer(of_sampler, sampler_steps, recorder, is_warm=bool(earlier))
+            channels = min(stage.channels, sampler.CHANNELS)
+            first = earlier or sampler.initial_weights(start_key, channels)
+            earlier = run.with_sampler(trainer, step_key, first, sampler_steps, sampler_batch)
     return dataclasses.replace(model, uncertainty=sizes, sampler=earlier)
 
 
@@ -154,7 +152,7 @@ class _Run(NamedTuple):
         self, trainer: Trainer, key: PRNGKeyArray, start: Weights, steps: int, batch: int
     ) -> Weights:
         draw = partial(sampler_draw, self.sets, _seed(key))
-        read = echoing(self.workers, draw, batch, _SAMPLER_ECHOES)
+        read = echoing(self.workers, draw, batch, -(-batch // _NEW_FOR_SAMPLER))
 
         def with_plains(rows: np.ndarray) -> tuple[Examples, Array]:
             *pictures, plains = read(rows)

@@ -52,7 +52,7 @@ class Folder:
 
 @pytree
 class Sampler:
-    """The sampler's steps, and the crops in each. With 0 the model keeps any that it has."""
+    """The sampler's steps, and the crops in each. With no steps, any earlier one is kept."""
 
     steps: int = fixed(SAMPLER_STEPS, least=0)
     crops: int = fixed(BATCH, most=1024)

@@ -17,7 +17,7 @@ from facesr_jax.training import camera, feeding, photographs, sampler_training
 from facesr_jax.training.draws import restorer_draw
 from facesr_jax.training.recipes import Recipe
 from facesr_jax.training.textures import textured
-from tests.support import SHARED, needs_shared, psnr
+from tests.support import KEY, SHARED, needs_shared, psnr
 
 TRUTH = Image.fromarray(data.astronaut()[60:172, 170:282])
 
@@ -70,6 +70,7 @@ def test_a_batch_depends_on_its_step_alone_and_mirrors_what_an_earlier_one_drew(
         *jax.device_get((early, late, share)), draw(261), strict=True
     ):
         np.testing.assert_array_equal(second[2:], first[:2, ..., ::-1])
+        assert not np.array_equal(second[:2], first[:2])
         np.testing.assert_array_equal(own, second[1::2])
         np.testing.assert_allclose(255 * second[1], np.moveaxis(drawn, -1, 0), atol=0.13)
 
@@ -143,6 +144,11 @@ def test_a_bad_recipe_is_refused_before_training(change, options, message, photo
     out = photos.parents[1] / "m.npz"
     status, _, said = facesr("fit", photos.parent, "--config", recipe, "--out", out, *options)
     assert (status, message in " ".join(said.split()), out.exists()) == (1, True, False), said
+
+
+def test_an_empty_batch_for_the_sampler_is_refused_before_the_network_trains(photos):
+    with pytest.raises(ValueError, match="sampler_batch must be at least 1"):
+        fs.fit_restorer(KEY, [fs.Photographs(sorted(photos.iterdir()))], sampler_batch=0)
 
 
 @needs_shared
