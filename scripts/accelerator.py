@@ -15,21 +15,15 @@ from unittest import mock
 import jax
 import numpy as np
 import typer
+from benchmarks.timing import accelerator_batch
 from data_sets import fei
 from results import Bench, decibels
 
 import facesr_jax as fs
 from facesr_jax.kernels import targeting, working_sets
 
-# The batch that is estimated, and how many test faces are run here.
-BATCHES = {
-    "builtin": (1024, 40),
-    "mrf": (1024, 40),
-    "local": (1024, 40),
-    "sparse": (1024, 40),
-    "huang": (256, 17),
-    "yang": (256, 8),
-}
+# How many test faces are run here.
+SAMPLES = {"builtin": 40, "mrf": 40, "local": 40, "sparse": 40, "huang": 17, "yang": 8}
 
 
 def run_as_accelerator(
@@ -75,7 +69,7 @@ def estimated(estimator: Any, model: fs.Model, low: np.ndarray, trips: list[int]
 
 
 def main(
-    data: Path, models: Annotated[Path, typer.Option()], only: str = ",".join(BATCHES)
+    data: Path, models: Annotated[Path, typer.Option()], only: str = ",".join(SAMPLES)
 ) -> None:
     """Print each config's change in PSNR and its counts, which are facts, and then the estimate."""
     sys.path.append(str(data))
@@ -84,7 +78,7 @@ def main(
     print("| Config | Batch | dB | Trips | Kernels | Waits | GB | Estimated faces a second |")
     for name in only.split(","):
         model = fs.builtin_model() if name == "builtin" else bench.fitted("fei4", name, protocol)[0]
-        batch, sample = BATCHES[name]
+        batch, sample = accelerator_batch(name), SAMPLES[name]
         low, truth = protocol.low[:sample], protocol.test.images[:sample]
         made, trips = run_as_accelerator(model, low, batch)
         change = decibels(made, truth) - decibels(fs.hallucinate(model, low), truth)

@@ -37,6 +37,8 @@ def main(
     images = np.stack([fit_to(face, (120, 100)) for face in images])
     on_cpu = jax.default_backend() == "cpu"
     rows = (only or (_ON_A_CPU if on_cpu else _ELSEWHERE)).split(",")
+    if on_cpu and "builtin" in rows:
+        raise typer.BadParameter("on a CPU, scripts/photos.py times the built-in model")
     print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}, {len(images)} faces\n")
     bank, patches = patch_features(images)
     if peers:

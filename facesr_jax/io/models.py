@@ -22,7 +22,7 @@ from facesr_jax.io.types import Types, is_shipped, own_types
 from facesr_jax.kernels import kept
 from facesr_jax.model import Model
 from facesr_jax.ops.operators import Operator
-from facesr_jax.pipeline import Pipeline, check_memory, hallucinate
+from facesr_jax.pipeline import Pipeline, check_memory, hallucinate, sample
 from facesr_jax.recognition import Calibration, Gallery, Matcher, PatchGallery, Roster, check_rate
 from facesr_jax.recognition.roster import WIDTHS
 from facesr_jax.settings import inner_parts
@@ -96,6 +96,8 @@ def load(path: PathLike, *, stages: Sequence[type] = (), operators: Sequence[typ
 
 @kept
 def _tried(pipeline: Pipeline, low: jax.Array) -> tuple[jax.Array]:
+    if pipeline.sampler:
+        jax.eval_shape(partial(sample, count=1), jax.random.key(0), pipeline, low)
     return (hallucinate(pipeline, low),)
 
 

@@ -152,11 +152,24 @@ def as_levels(picture: Picture, bits: int) -> np.ndarray:
     planes = np.atleast_3d(picture.pixels)
     count = planes.shape[-1] + (picture.alpha is not None)
     levels = np.empty((*picture.shape, count), f"uint{bits}")
-    # A large picture has no room for whole copies in floats.
-    for rows in (slice(top, top + 256) for top in range(0, len(levels), 256)):
+    for rows in _bands(picture):
         alpha = [] if picture.alpha is None else [picture.alpha[rows]]
         levels[rows] = np.round(np.dstack([planes[rows], *alpha]).clip(0, 1) * (2**bits - 1))
     return levels[..., 0] if count == 1 else levels
+
+
+def as_image(picture: Picture) -> Image.Image:
+    """Return `as_levels` with 8 bits, for Pillow."""
+    mode = ("L" if picture.pixels.ndim == 2 else "RGB") + "A" * (picture.alpha is not None)
+    image = Image.new(mode, picture.shape[::-1])
+    for rows in _bands(picture):
+        image.paste(Image.fromarray(as_levels(picture.part((rows,)), 8)), (0, rows.start))
+    return image
+
+
+def _bands(picture: Picture) -> list[slice]:
+    """A large picture leaves no room for a whole copy."""
+    return [slice(top, top + 256) for top in range(0, picture.shape[0], 256)]
 
 
 def fit_to(pixels: Float[np.ndarray, "h w *channels"], shape: tuple[int, int]) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Resizing as two small matrices, with the conventions of Pillow's `Image.resize`."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -13,6 +14,9 @@ from facesr_jax.kernels import compiled
 from facesr_jax.ops.linear import separable
 
 Method = Literal["nearest", "area", "bilinear", "bicubic", "lanczos"]
+
+# Pillow makes three copies of a result on its way to an array, so a large one comes in bands.
+_BAND_PIXELS = 2**22
 
 
 def cubic(offset: Any) -> Any:
@@ -90,12 +94,15 @@ def resample(
     kernel: Image.Resampling = Image.Resampling.BICUBIC,
 ) -> np.ndarray:
     """Resize grey or colour floats on the host: all, or [[left, top], [right, bottom]] of them."""
-    planes = np.atleast_3d(pixels)
-    corners = None if box is None else tuple(box.clip(0, pixels.shape[1::-1]).ravel())
+    planes, size = np.atleast_3d(pixels), pixels.shape[1::-1]
+    (left, top), (right, bottom) = ((0, 0), size) if box is None else box.clip(0, size)
     made = np.empty((*shape, planes.shape[-1]), np.float32)
+    height, width = made.shape[:2]
+    bands = list(itertools.pairwise([*range(0, height, max(_BAND_PIXELS // width, 1)), height]))
     for number in range(planes.shape[-1]):
         image = Image.fromarray(np.asarray(planes[..., number], np.float32))
-        made[..., number] = np.asarray(
-            image.resize((int(shape[1]), int(shape[0])), kernel, corners)
-        )
+        for start, stop in bands:
+            first, last = (top + (bottom - top) * row / height for row in (start, stop))
+            band = image.resize((width, stop - start), kernel, (left, first, right, last))
+            made[start:stop, :, number] = np.asarray(band)
     return made.reshape(*shape, *pixels.shape[2:])

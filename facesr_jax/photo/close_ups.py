@@ -1,5 +1,6 @@
 """A second look at each face: upright, mirrored, and at its real resolution."""
 
+from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -44,10 +45,10 @@ def by_network(
     firsts = [_start(view, shots) for view in views] if shots.others else []
     starts = [first for first, theirs in zip(firsts, ways, strict=False) for _ in theirs]
     draws = None if all(is_plain) else draws
-    results = iter(looked_at(pipeline, looks, starts, draws))
+    results = deque(looked_at(pipeline, looks, starts, draws))
 
     def close_up(view: View, count: int) -> CloseUp:
-        made = [next(results) for _ in range(count)]
+        made = [results.popleft() for _ in range(count)]
         mean = _close_up(view, np.mean([x.image for x in made], axis=0), count / 2)
         # The mean of two draws would have half of their grain.
         return mean._replace(detail=made[0].deviations[..., 0]) if draws and count > 1 else mean
@@ -67,12 +68,14 @@ def looked_at(
     def posed(images: list[np.ndarray]) -> list[np.ndarray]:
         return [np.rot90(x, turns)[:, ::way] for x, (turns, way) in zip(images, poses, strict=True)]
 
+    def unposed(made: Sharpened, turns: int, way: int) -> Sharpened:
+        # A view would keep its whole canvas in memory.
+        return Sharpened(*(np.rot90(x[:, ::way], -turns).copy() for x in made))
+
     lows = posed([view.low for view, _ in looks])
-    made = dict(run_crops(pipeline, lows, starts and posed(starts), draws=draws))
-    return [
-        Sharpened(*(np.rot90(x[:, ::way], -turns) for x in made[number]))
-        for number, (turns, way) in enumerate(poses)
-    ]
+    results = run_crops(pipeline, lows, starts and posed(starts), draws=draws)
+    by_place = {number: unposed(made, *poses[number]) for number, made in results}
+    return [by_place[number] for number in range(len(looks))]
 
 
 def by_fitted_model(model: Model, views: Sequence[View], draws: Draws | None) -> list[CloseUp]:

@@ -12,7 +12,7 @@ from PIL import Image
 
 from facesr_jax.io.downloads import Download
 from facesr_jax.io.files import PathLike
-from facesr_jax.io.picture import Picture, as_levels
+from facesr_jax.io.picture import Picture, as_image
 from facesr_jax.photo.alignment import Eyes, face_middle, face_width
 
 YUNET = Download(
@@ -94,7 +94,7 @@ class Detector:
 
     def find(self, picture: Picture) -> list[Face]:
         """Return the faces, upright or not, from left to right across the picture."""
-        image = Image.fromarray(as_levels(Picture(picture.shown), 8)).convert("RGB")
+        image = as_image(Picture(picture.shown)).convert("RGB")
         pixels = image.width * image.height
         # YuNet finds faces of about 20 to 300 pixels, so each size gets a zoom that suits it.
         zooms = [z for z in (4, 2) if z**2 * pixels <= _MOST_SEARCHED_PIXELS]

@@ -135,7 +135,8 @@ class EnlargedShot(Shots):
     ) -> Iterator[tuple[Tile, Sharpened]]:
         """Yield each tile with the result for its window, in any order."""
         for small, made in self._small.results(draws, offsets):
-            corners = corners_of((tile := self._outward(small)).window)
+            tile = self.tiles[self._small.tiles.index(small)]
+            corners = corners_of(tile.window)
             box = self.scale * (self._original.inward(corners) - corners_of(small.window)[0])
             shape = tuple(self._zoom * (corners[1] - corners[0])[::-1])
             yield tile, Sharpened(*(resample(x, shape, box=box) for x in made))

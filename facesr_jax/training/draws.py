@@ -9,7 +9,7 @@ from PIL import Image, ImageFilter
 
 from facesr_jax.io.files import PathLike
 from facesr_jax.io.images import read_picture
-from facesr_jax.io.picture import Picture, as_levels
+from facesr_jax.io.picture import Picture, as_image
 from facesr_jax.training import camera
 from facesr_jax.training.feeding import FIRST_HELD_OUT, Levels
 from facesr_jax.training.lettering import lettered
@@ -68,7 +68,7 @@ def _truth(sets: Sequence[Photographs], seed: int, row: int) -> tuple[Generator,
     files, _, zooms = sets[random.choice(len(sets), p=shares / shares.sum())]
     spared = max(2 * (len(files) // 100), 1)
     number = random.integers(spared) if is_held_out else random.integers(spared, len(files))
-    photo = Image.fromarray(as_levels(Picture(read_picture(files[int(number)]).shown), 8))
+    photo = as_image(Picture(read_picture(files[int(number)]).shown))
     truth = _crop(random, photo.convert("RGB"), *zooms)
     truth = textured(random, truth) if random.random() < _TEXTURED_SHARE else truth
     return random, _toned(random, truth)

@@ -1,6 +1,6 @@
 """Keep a device fed with examples that the host draws far more slowly than it could learn."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache, lru_cache, partial
@@ -66,15 +66,15 @@ def echoing(
         return jax.device_put(ordered(step, places).result())
 
     @cache
-    def held_out(*rows: int) -> tuple[Array, ...]:
-        return _joined([_stack(draw, rows)], len(rows))
+    def for_checks(*rows: int) -> tuple[Array, ...]:
+        return held_out(draw, rows)
 
     def sources(step: int) -> list[int]:
         return [(step - n * _STEPS_BETWEEN_ECHOES) % (step + 1) for n in range(echoes)]
 
     def read(rows: np.ndarray) -> tuple[Array, ...]:
         if rows[0] >= FIRST_HELD_OUT:
-            return held_out(*rows.tolist())
+            return for_checks(*rows.tolist())
         step, new = int(rows[0]) // batch, rows[: -(-len(rows) // echoes)]
         places = tuple((new % batch).tolist())
         for later in range(step, step + workers.tasks):
@@ -83,6 +83,11 @@ def echoing(
         return _joined([on_device(source, places) for source in sources(step)], len(rows))
 
     return read
+
+
+def held_out(draw: Callable[[int], Levels], rows: Collection[int]) -> tuple[Array, ...]:
+    """Return some rows as `echoing` does, but each drawn anew."""
+    return _joined([_stack(draw, rows)], len(rows))
 
 
 def _stack(draw: Callable[[int], Levels], rows: Iterable[int]) -> Levels:

@@ -2,12 +2,13 @@
 
 import dataclasses
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+import optax
 from jaxtyping import Array, PRNGKeyArray
 
 from facesr_jax.io.files import PathLike
@@ -23,12 +24,12 @@ from facesr_jax.progress import Progress, silent
 from facesr_jax.settings import fixed, pytree, with_settings
 from facesr_jax.stages import Examples
 from facesr_jax.training.draws import Photographs, restorer_draw, sampler_draw
-from facesr_jax.training.feeding import FIRST_HELD_OUT, Workers, echoing, host_workers
-from facesr_jax.training.sampler_training import BATCH, SamplerLoss, sampler_trainer
+from facesr_jax.training.feeding import FIRST_HELD_OUT, Workers, echoing, held_out, host_workers
+from facesr_jax.training.sampler_training import BATCH, SamplerLoss, sampler_optimiser
 from facesr_jax.training.stage_training import StageLoss
 from facesr_jax.training.starts import started
 from facesr_jax.training.supervision import Peers, Recorder
-from facesr_jax.training.trainer import Trainer
+from facesr_jax.training.trainer import Objective, Trainer
 from facesr_jax.training.uncertainty import measured
 
 STEPS, SAMPLER_STEPS = 5400, 12_000
@@ -109,14 +110,16 @@ def fit_restorer(
             weights = run.through_leg(jax.random.fold_in(key, leg.seed), leg, loss, weights)
         model = dataclasses.replace(model, stages=(stage,), arrays=(weights,))
         if steps or sizes is None:
-            sizes = measured(key, model, run.examples(0, Leg(), stage.batch)(_SPLIT[1]), None)
+            draw = partial(restorer_draw, sets, 0, 0)
+            sizes = measured(key, model, Examples(*held_out(draw, _SPLIT[1])), None)
         if sampler_steps:
             start_key, grain_key, step_key = jax.random.split(key, 3)
             loss = dataclasses.replace(loss, arrays=weights)
             of_sampler = SamplerLoss(loss, grain_table(grain_key), sizes, textures)
-            trainer = sampler_trainer(of_sampler, sampler_steps, recorder, is_warm=bool(earlier))
+            optimiser = sampler_optimiser(sampler_steps, is_warm=bool(earlier))
             channels = min(stage.channels, sampler.CHANNELS)
             first = earlier or sampler.initial_weights(start_key, channels)
+            trainer = run.trainer(of_sampler, optimiser)
             earlier = run.with_sampler(trainer, step_key, first, sampler_steps, sampler_batch)
     return dataclasses.replace(model, uncertainty=sizes, sampler=earlier)
 
@@ -129,19 +132,19 @@ class _Run(NamedTuple):
     recorder: Recorder
     progress: Progress
 
-    def examples(self, seed: int, leg: Leg, batch: int) -> Callable[[np.ndarray], Examples]:
-        draw = partial(restorer_draw, self.sets, seed, leg.clean_textures)
-        read = echoing(self.workers, draw, batch, leg.echoes)
-        return lambda rows: Examples(*read(rows))
+    def trainer(self, loss: Objective, optimiser: optax.GradientTransformation) -> Trainer:
+        return Trainer(loss, optimiser, self.recorder, piece=_PIECE, shuffles=False)
 
     def through_leg(self, key: PRNGKeyArray, leg: Leg, loss: StageLoss, start: Weights) -> Weights:
         stage: Any = loss.stage
         rates, warm_up = (leg.first_rate, leg.last_rate), min(leg.steps / 10, _WARM_UP)
         optimiser = ramped_optimiser(stage.learning_rate, rates, leg.steps, warm_up)
-        return Trainer(loss, optimiser, self.recorder, piece=_PIECE, shuffles=False).run(
+        draw = partial(restorer_draw, self.sets, _seed(key), leg.clean_textures)
+        read = echoing(self.workers, draw, stage.batch, leg.echoes)
+        return self.trainer(loss, optimiser).run(
             key,
             start,
-            self.examples(_seed(key), leg, stage.batch),
+            lambda rows: Examples(*read(rows)),
             _SPLIT,
             steps=leg.steps,
             batch_size=stage.batch,
@@ -158,7 +161,7 @@ class _Run(NamedTuple):
             *pictures, plains = read(rows)
             return Examples(*pictures), plains[:, 0]
 
-        return dataclasses.replace(trainer, piece=_PIECE, shuffles=False).run(
+        return trainer.run(
             key,
             start,
             with_plains,

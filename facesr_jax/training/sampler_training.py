@@ -137,9 +137,9 @@ class SamplerLoss(Objective):
         )
 
 
-def sampler_trainer(loss: SamplerLoss, steps: int, recorder: Recorder, *, is_warm: bool) -> Trainer:
-    """Return the trainer of a sampler."""
-    return Trainer(loss, restorer_optimiser(_RATE, steps, is_warm=is_warm), recorder)
+def sampler_optimiser(steps: int, *, is_warm: bool) -> optax.GradientTransformation:
+    """Return the optimiser for a sampler's whole run."""
+    return restorer_optimiser(_RATE, steps, is_warm=is_warm)
 
 
 def fitted_sampler(
@@ -156,7 +156,7 @@ def fitted_sampler(
     loss = SamplerLoss(restorer, grain.grain_table(grain_key))
     steps = max(round(stage.effort * _STEPS), _LEAST_STEPS)
     alone = Recorder((), None, None, resume=False)
-    return sampler_trainer(loss, steps, alone, is_warm=start is not None).run(
+    return Trainer(loss, sampler_optimiser(steps, is_warm=start is not None), alone).run(
         step_key,
         start or sampler.initial_weights(start_key, min(stage.channels, sampler.CHANNELS)),
         lambda rows: (training.read(rows), None),

@@ -6,10 +6,9 @@ import jax
 import numpy as np
 
 import facesr_jax as fs
-from benchmarks.timing import DEGRADATION, jitted, timed
+from benchmarks.timing import DEGRADATION, accelerator_batch, jitted, timed
 from facesr_jax.metrics import psnr
 
-_BATCHES, _USUAL_BATCH = {"huang": 256, "yang": 256}, 1024
 _COMPARED = 8
 
 
@@ -17,7 +16,7 @@ def throughput(faces: np.ndarray, models: Iterable[tuple[str, fs.Model]]) -> Non
     """Print each config's speed, on the training faces in a mirror."""
     print("\n| Config | Batch | Faces a second | One face | Compiling | PSNR against the CPU's |")
     for config, model in models:
-        truth = np.resize(faces[:, :, ::-1], (_BATCHES.get(config, _USUAL_BATCH), 120, 100))
+        truth = np.resize(faces[:, :, ::-1], (accelerator_batch(config), 120, 100))
         low, ready = np.asarray(DEGRADATION(truth)), fs.prepare(model)
         batch, one = (timed(jitted(fs.hallucinate, ready, x), repeats=3) for x in (low, low[0]))
         on_cpu = fs.hallucinate(*jax.device_put((model, low[:_COMPARED]), jax.devices("cpu")[0]))

@@ -15,6 +15,11 @@ CPU_BATCH = 86
 DEGRADATION = fs.Degradation(4, "mean-bicubic")
 
 
+def accelerator_batch(config: str) -> int:
+    """Return how many faces a card takes at once."""
+    return 256 if config in ("huang", "yang") else 1024
+
+
 class Timing(NamedTuple):
     """A result, the median seconds of a call, and how much longer the first one took."""
 

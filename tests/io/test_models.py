@@ -12,8 +12,8 @@ from facesr_jax.io import models
 from tests.support import KEY, ROOT, Blocks, explained, faces, model, probes
 
 
-def rewritten(path, change):
-    fs.save(model("huang"), path)
+def rewritten(path, change, source=None):
+    fs.save(source or model("huang"), path)
     with np.load(path) as file:
         arrays = dict(file)
     header = json.loads(arrays["header"].tobytes())
@@ -38,6 +38,14 @@ def rewritten(path, change):
 def test_a_bad_model_file_is_named(change, message, tmp_path):
     with pytest.raises(ValueError, match=rf"m\.npz.*{message}"):
         fs.load(rewritten(tmp_path / "m.npz", change))
+
+
+def test_a_damaged_sampler_is_noticed_on_loading(tmp_path):
+    def change(_, arrays):
+        arrays["sampler.exit"] = arrays["sampler.exit"][:, :5]
+
+    with pytest.raises(ValueError, match="damaged"):
+        fs.load(rewritten(tmp_path / "m.npz", change, fs.builtin_model()))
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,11 @@
 import jax
 import numpy as np
 import pytest
+from PIL import Image
 from scipy import ndimage
 
 from facesr_jax import ops
+from facesr_jax.ops import resizing
 from facesr_jax.ops.filters import roughness
 from facesr_jax.ops.flow import local_mean
 
@@ -76,3 +78,12 @@ def test_the_compiler_does_not_fold_a_constant_blurs_weights():
     sigma = jax.numpy.asarray(2.0)
     blur = jax.jit(lambda image: ops.gaussian_blur(image, sigma))
     assert "exponential(" in blur.lower(IMAGE).compile().as_text()
+
+
+@pytest.mark.parametrize("shape", [(60, 52), (77, 9), (11, 40)])
+@pytest.mark.parametrize("box", [None, (1.5, 2.25, 20, 30)])
+def test_resampling_in_bands_leaves_no_seam(shape, box, monkeypatch):
+    monkeypatch.setattr(resizing, "_BAND_PIXELS", 200)
+    made = resizing.resample(IMAGE, shape, box=box and np.reshape(box, (2, 2)))
+    whole = Image.fromarray(IMAGE).resize(shape[::-1], Image.Resampling.BICUBIC, box)
+    np.testing.assert_allclose(made, whole, atol=1e-5)

@@ -94,6 +94,21 @@ def test_a_clean_texture_is_only_reduced(photos):
     assert np.median(np.abs(np.diff(lows)).mean(axis=(1, 2, 3))) > 8 / 255
 
 
+def test_the_networks_settings_reach_each_legs_loss(photos, monkeypatch):
+    seen = []
+
+    def run(trainer, key, weights, *_, **__):
+        seen.append(trainer.objective.stage.softness)
+        return weights
+
+    monkeypatch.setattr(photographs.Trainer, "run", run)
+    monkeypatch.setattr(photographs, "measured", lambda *_: None)
+    monkeypatch.setattr(photographs.restorer, "initial_weights", lambda *_, **__: {})
+    sets = [fs.Photographs(sorted(photos.iterdir()))]
+    made = fs.fit_restorer(KEY, sets, steps=[fs.Leg()] * 2, sampler_steps=0, softness=0.1)
+    assert (seen, made.stages[0].softness) == ([0.1, 0.1], 0.1)
+
+
 RECIPE = """
 network = { channels = 8, blocks = 1, batch = 8, learning_rate = 0.016, keeps_mean = true }
 photographs = [{ folder = "photos", left_out = 1 }]

@@ -2,10 +2,10 @@
 
 from typing import BinaryIO
 
-from PIL import ExifTags, Image
+from PIL import ExifTags
 
 from facesr_jax.io.formats.metadata import as_exif, as_xmp
-from facesr_jax.io.picture import Picture, as_levels
+from facesr_jax.io.picture import Picture, as_image
 
 FORMATS = dict.fromkeys((".jpg", ".jpeg", ".jpe", ".jfif"), "JPEG") | {".webp": "WEBP"}
 _LONGEST_SIDES = {"JPEG": 65500, "WEBP": 16383}
@@ -26,5 +26,5 @@ def encode(picture: Picture, file: BinaryIO, suffix: str) -> None:
     if picture.dpi:
         tags = ExifTags.Base.XResolution, ExifTags.Base.YResolution, ExifTags.Base.ResolutionUnit
         exif.update(zip(tags, (*picture.dpi, 2), strict=True))
-    image = Image.fromarray(as_levels(picture.on_white() if kind == "JPEG" else picture, 8))
+    image = as_image(picture.on_white() if kind == "JPEG" else picture)
     image.save(file, kind, quality=_QUALITY, subsampling="4:4:4", exif=exif, **options)

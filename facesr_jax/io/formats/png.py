@@ -13,7 +13,7 @@ from PIL import Image, PngImagePlugin
 from facesr_jax.io import profiles
 from facesr_jax.io.formats import code_points, common, metadata
 from facesr_jax.io.formats.samples import Samples, split_alpha, to_unit_range
-from facesr_jax.io.picture import Picture, as_levels
+from facesr_jax.io.picture import Picture, as_image, as_levels
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _END_OF_HEADER = 33
@@ -54,11 +54,11 @@ def decode(image: Image.Image, file: BinaryIO) -> Samples:
 
 def encode(picture: Picture, file: BinaryIO, origin: str | None) -> None:
     """Write a picture with its profile, print size, dates and credits."""
-    levels, bare = as_levels(picture, picture.bits), io.BytesIO()
+    bare = io.BytesIO()
     if picture.bits == 16:
-        bare.write(imagecodecs.png_encode(np.ascontiguousarray(levels)))
+        bare.write(imagecodecs.png_encode(np.ascontiguousarray(as_levels(picture, 16))))
     else:
-        Image.fromarray(levels).save(bare, "PNG")
+        as_image(picture).save(bare, "PNG")
 
     chunks = []
     if picture.profile:
