@@ -9,7 +9,7 @@ from jaxtyping import Float
 from PIL import Image, ImageOps
 
 from facesr_jax.io import profiles
-from facesr_jax.io.provenance import GENERATED, PARTLY_GENERATED, Provenance
+from facesr_jax.io.provenance import Provenance, with_invention
 from facesr_jax.ops.colour import as_grey
 from facesr_jax.ops.resizing import resample
 
@@ -71,7 +71,7 @@ class Picture:
 
     def marked_as_invented(self) -> "Picture":
         """Return the picture with a source type which says that a network made some of it up."""
-        kind = GENERATED if self.provenance.source_type == GENERATED else PARTLY_GENERATED
+        kind = with_invention(self.provenance.source_type)
         return dataclasses.replace(self, provenance=self.provenance._replace(source_type=kind))
 
     def part(self, region: tuple[slice, ...]) -> "Picture":

@@ -8,6 +8,11 @@ GENERATED = f"{_SOURCE_TYPES}trainedAlgorithmicMedia"
 PARTLY_GENERATED = f"{_SOURCE_TYPES}compositeWithTrainedAlgorithmicMedia"
 
 
+def with_invention(source_type: str) -> str:
+    """Return the source type of a picture or a clip once a network has made some of it up."""
+    return GENERATED if source_type == GENERATED else PARTLY_GENERATED
+
+
 class Provenance(NamedTuple):
     """A picture's credits, and its dates other than that of its capture.
 

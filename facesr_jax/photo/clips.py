@@ -9,6 +9,7 @@ import numpy as np
 from facesr_jax.io.clips import Frame, clip_writer, open_clip
 from facesr_jax.io.files import PathLike
 from facesr_jax.io.picture import Picture
+from facesr_jax.io.provenance import with_invention
 from facesr_jax.model import Model
 from facesr_jax.ops.colour import as_grey
 from facesr_jax.ops.grain import carried
@@ -45,7 +46,9 @@ def restore_clip(
     draws = draws_for(model, detail * model.can_sample, seed)
     finish = Finish(scale, strength, detail)
     offsets, earlier = np.zeros((2, *clip.shape), np.float32), None
-    with clip_writer(target, clip, scale, lossless=lossless, notify=notify) as (frames, write):
+    kind = with_invention(clip.source_type) if draws and strength else clip.source_type
+    writer = clip_writer(target, clip, scale, lossless=lossless, source_type=kind, notify=notify)
+    with writer as (frames, write):
         for frame, others, counts in _with_neighbours(frames):
             shots, luma = Shots(model, frame.pixels, others, counts), as_grey(frame.pixels)
             if draws and earlier is not None:

@@ -19,6 +19,8 @@ def quickly(monkeypatch):
         pixels = picture.pixels.repeat(finish.scale, 0).repeat(finish.scale, 1)
         return dataclasses.replace(picture, pixels=pixels)
 
-    monkeypatch.setattr(clips, "Shots", lambda *_: SimpleNamespace(results=lambda *_: None))
+    monkeypatch.setattr(
+        clips, "Shots", lambda *_: SimpleNamespace(scale=4, results=lambda *_: None)
+    )
     monkeypatch.setattr(clips, "draws_for", lambda *_: None)
     monkeypatch.setattr(clips, "pasted", pasted)

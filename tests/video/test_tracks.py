@@ -161,3 +161,21 @@ def test_the_date_and_the_credits_are_kept_and_no_tag_with_a_location(source, ou
         tags = {name.lower(): text for name, text in file.metadata.items()}
     assert kept.items() <= tags.items()
     assert not {"location", "comment"} & tags.keys()
+
+
+@every_output
+def test_a_clip_with_invented_detail_says_so_and_still_does_when_restored_again(
+    output, facesr, monkeypatch
+):
+    def marks(source, out, *options):
+        assert facesr("restore", source, "--out", out, *OUTPUTS[output], *options)[0] == 0
+        made, with_xmp = Path(out, Path(output).name), {"export_xmp": "1"}
+        with av.open(made, container_options=with_xmp if "mp4" in output else {}) as file:
+            assert len(frames_of(made)) == 8
+            return str(file.metadata).count("/compositeWithTrainedAlgorithmicMedia")
+
+    monkeypatch.setattr("facesr_jax.photo.clips.draws_for", lambda _, detail, seed: detail or None)
+    monkeypatch.setattr("facesr_jax.photo.clips.carried", lambda offsets, *_: offsets)
+    write("a.mov")
+    assert marks("a.mov", "o") == marks(output, "again", "--detail", 0) == 1
+    assert marks("a.mov", "p", "--detail", 0) == marks("a.mov", "q", "--strength", 0) == 0

@@ -34,10 +34,10 @@ def mixed(path: PathLike) -> ValueError:
 
 
 @contextmanager
-def opened(path: PathLike) -> Iterator[tuple[Any, Any]]:
+def opened(path: PathLike, **options: str) -> Iterator[tuple[Any, Any]]:
     """Yield PyAV's container and its video stream."""
     av = pyav(path)
-    options = {
+    options |= {
         "format_whitelist": f"{_CONTAINERS},{_BARE_STREAMS}",
         "protocol_whitelist": "none",
     }

@@ -12,6 +12,7 @@ from jaxtyping import Float
 
 from facesr_jax.io.clips.colours import Colours, as_rgb
 from facesr_jax.io.clips.containers import damaged, mixed, opened
+from facesr_jax.io.clips.source_types import source_type_of
 from facesr_jax.io.clips.timeline import Timeline
 from facesr_jax.io.clips.tracks import Carry, carried_tracks, kept_tags
 from facesr_jax.io.files import PathLike
@@ -42,6 +43,7 @@ class Clip:
         pixel_aspect: How wide an upright pixel is, for its height.
         colours: How its colours are coded.
         tags: Its date, caption and credits, under FFmpeg's names.
+        source_type: IPTC's digital source type, if it says that a network had a part in it.
     """
 
     path: PathLike
@@ -52,6 +54,7 @@ class Clip:
     pixel_aspect = Fraction(1)
     colours: Colours
     tags: dict[str, str]
+    source_type = ""
 
     def decoded(self, on_other: Carry = silent) -> Iterator[Frame]:
         """Yield the frames, and hand on the packets of any other streams."""
@@ -81,6 +84,7 @@ class Video(Clip):
             if (first := next(stored, None)) is None:
                 raise damaged(path, "none of its frames can be decoded")
             self.time_base, self.tags = _fraction(video.time_base), kept_tags(container, video)
+            self.source_type = source_type_of(path, container)
             self.rate = _fraction(video.guessed_rate or video.average_rate or 25)
             if first.time is None and first.duration:  # FFmpeg guesses a bare stream's badly.
                 self.rate = 1 / (first.duration * self.time_base)

@@ -7,6 +7,7 @@ from fractions import Fraction
 from typing import Any, BinaryIO
 
 from facesr_jax.checks import size_text
+from facesr_jax.io.clips import source_types
 from facesr_jax.io.clips.containers import pyav
 from facesr_jax.io.clips.reading import Clip, Frame
 from facesr_jax.io.files import PathLike, whole_file
@@ -24,7 +25,7 @@ _THAT_ROOM = re.compile(rb"\x53\xb8\x81\x01\x54\xb0(\x81.|\x82..)\x54\xba(\x81.|
 
 @contextmanager
 def clip_writer(
-    path: PathLike, clip: Clip, scale: int, *, lossless: bool, notify: Notify
+    path: PathLike, clip: Clip, scale: int, *, lossless: bool, source_type: str, notify: Notify
 ) -> Iterator[tuple[Iterator[Frame], Callable[[Frame], None]]]:
     """Yield a clip's frames, and a function that writes each at `scale` times its size.
 
@@ -53,6 +54,8 @@ def clip_writer(
             stream = _video_stream(target, clip, shape, lossless=lossless)
             stream.metadata.update(_ROOM_FOR_AN_ASPECT if needs_room else {})
             target.metadata.update(clip.tags)
+            if source_type and lossless:
+                target.metadata[source_types.MATROSKA_TAG] = source_type
             carry = clip.add_tracks(target, lambda text: notify(f"{clip.path}: {text}."))
             durations: dict[int, int] = {}
 
@@ -73,6 +76,8 @@ def clip_writer(
             with closing(frames):
                 yield frames, write
             mux(None)
+        if source_type and not lossless:
+            source_types.append_to_mp4(file, source_type)
         if needs_room:
             _state_display_aspect(file, clip.pixel_aspect * Fraction(shape[1], shape[0]))
 

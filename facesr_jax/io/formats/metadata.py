@@ -33,7 +33,7 @@ _TEXTS = {
     "creator": _Names("dc:creator", "Artist", "Author", 80, "XPAuthor"),
     "copyright": _Names("dc:rights", "Copyright", "Copyright", 116),
     "credit": _Names("photoshop:Credit", "", "", 110),
-    "source_type": _Names("Iptc4xmpExt:DigitalSourceType", "", "", -1),
+    "source_type": _Names(xmp.SOURCE_TYPE, "", "", -1),
 }
 # The ending of each date's EXIF tags, and then its names elsewhere, XMP's first.
 _DATES = {

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from xml.etree import ElementTree
 
+SOURCE_TYPE = "Iptc4xmpExt:DigitalSourceType"
+
 _NAMESPACES = {
     "x": "adobe:ns:meta/",
     "rdf": "http://www.w3.org/1999/02/22-rdf-syntax-ns#",
