@@ -17,14 +17,14 @@ _WEIGHTS = Download(
 
 
 def resnet() -> ResNet:
-    """Return the stem and the first two stages, each normalisation folded into its convolution."""
+    """Return the stem and the first three stages, each normalisation folded into its convolution."""
     try:
         from safetensors.numpy import load_file
     except ImportError:
         raise ValueError('this needs the train extra; run pip install ".[train]"') from None
     tensors, network = load_file(_WEIGHTS.path()), {}
     for full_name, taps in tensors.items():
-        if taps.ndim == 4 and full_name.startswith(("conv1", "layer1", "layer2")):
+        if taps.ndim == 4 and not full_name.startswith("layer4"):
             name = full_name.removesuffix(".weight")
             norm = name.replace("conv", "bn").replace("downsample.0", "downsample.1")
             gain = tensors[f"{norm}.weight"] / np.sqrt(tensors[f"{norm}.running_var"] + 1e-5)

@@ -21,17 +21,17 @@ _POOLING_GAIN = 1.3
 
 
 def features(network: ResNet, rgb: Float[Array, "batch 3 H W"]) -> list[Features]:
-    """Return the stem's features, and two of each of the next two stages. Sides divide by 8."""
+    """Return the stem's features, and two of each stage that it has. Sides divide by 8."""
 
     def layer(name: str, x: Features) -> Features:
         taps, bias = network[name]
-        if name in ("conv1", "layer2.0.conv1"):
-            return halving(x, taps) + bias
+        if name in ("conv1", "layer2.0.conv1", "layer3.0.conv1"):
+            return halving(x[:, : x.shape[1] // 2 * 2, : x.shape[2] // 2 * 2], taps) + bias
         return convolve(x, taps.reshape(-1, len(bias))) + bias
 
     found = [jax.nn.relu(layer("conv1", (jnp.moveaxis(rgb, 1, -1) - _MEAN) / _DEVIATION))]
     x = _POOLING_GAIN * jnp.sqrt(pooled(found[0] ** 2, 2) + 1e-6)
-    for block in ("layer1.0", "layer1.1", "layer2.0", "layer2.1"):
+    for block in sorted({name[:8] for name in network if name.startswith("layer")}):
         inner = jax.nn.relu(layer(f"{block}.conv1", x))
         if shortcut := network.get(f"{block}.downsample.0"):
             x = pooled(x, 2) @ shortcut[0][0, 0] + shortcut[1]

@@ -53,6 +53,7 @@ class Leg:
         clean_textures: The share of its draws that are undamaged textures. A fine one looks much
             like noise, and this tips the balance towards keeping it.
         echoes: How often each draw is learned from. Raise it if an accelerator waits for them.
+        softness: Unless it is 0, takes the place of the network's own.
     """
 
     steps: int = fixed(STEPS)
@@ -61,6 +62,7 @@ class Leg:
     seed: int = fixed(0, least=0, most=2**31 - 1)
     clean_textures: float = fixed(0.0, least=0, most=1)
     echoes: int = fixed(2, most=64)
+    softness: float = fixed(0.0, least=0, most=1)
 
 
 def fit_restorer(
@@ -94,6 +96,7 @@ def fit_restorer(
     stage: Any = with_settings(model.stages[0], **settings)
     if not stage.is_local:
         raise ValueError("a restorer takes any picture, so places, projects and mirror stay false")
+    leg_stages = [with_settings(stage, softness=x.softness or stage.softness) for x in legs]
     weights = restorer.initial_weights(key, scale=4, planes=3, places=False, **stage.sizes)
     weights = started(stage, weights, start and start.arrays[0])
     textures = resnet() if sampler_steps else None
@@ -106,8 +109,9 @@ def fit_restorer(
     with host_workers() as workers:
         _check_readable(workers, sets, progress)
         run = _Run(workers, sets, recorder, progress)
-        for leg in legs:
-            weights = run.through_leg(jax.random.fold_in(key, leg.seed), leg, loss, weights)
+        for leg, leg_stage in zip(legs, leg_stages, strict=True):
+            of_leg = dataclasses.replace(loss, stage=leg_stage)
+            weights = run.through_leg(jax.random.fold_in(key, leg.seed), leg, of_leg, weights)
         model = dataclasses.replace(model, stages=(stage,), arrays=(weights,))
         if steps or sizes is None:
             draw = partial(restorer_draw, sets, 0, 0)

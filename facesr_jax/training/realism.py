@@ -12,7 +12,7 @@ from facesr_jax.networks.resnet import pooled
 from facesr_jax.networks.sampler import Luma
 
 # Textures are compared in squares of so many pixels.
-_BAND_WINDOW, _FEATURE_WINDOW = 8, 24
+_BAND_WINDOW, _FEATURE_WINDOW = 8, 16
 _FAINTEST_BAND = 1.4 / 255
 
 
@@ -24,7 +24,7 @@ def texture_distortion(made: list[Features], truth: list[Features], side: int) -
 
     def statistics(x: Features) -> Features:
         unit = x * jax.lax.rsqrt(jnp.sum(x**2, axis=-1, keepdims=True) + 1e-3 * x.shape[-1])
-        window = max(_FEATURE_WINDOW * x.shape[1] // side, 2)
+        window = max(_FEATURE_WINDOW * x.shape[1] // side, 1)
         mean = pooled(unit, window)
         deviation = jnp.sqrt(jax.nn.relu(pooled(unit**2, window) - mean**2) + 1e-5)
         return jnp.concatenate([mean, deviation], axis=-1)

@@ -94,7 +94,7 @@ def test_a_clean_texture_is_only_reduced(photos):
     assert np.median(np.abs(np.diff(lows)).mean(axis=(1, 2, 3))) > 8 / 255
 
 
-def test_the_networks_settings_reach_each_legs_loss(photos, monkeypatch):
+def test_each_leg_trains_with_its_own_softness_or_else_the_networks(photos, monkeypatch):
     seen = []
 
     def run(trainer, key, weights, *_, **__):
@@ -104,9 +104,9 @@ def test_the_networks_settings_reach_each_legs_loss(photos, monkeypatch):
     monkeypatch.setattr(photographs.Trainer, "run", run)
     monkeypatch.setattr(photographs, "measured", lambda *_: None)
     monkeypatch.setattr(photographs.restorer, "initial_weights", lambda *_, **__: {})
-    sets = [fs.Photographs(sorted(photos.iterdir()))]
-    made = fs.fit_restorer(KEY, sets, steps=[fs.Leg()] * 2, sampler_steps=0, softness=0.1)
-    assert (seen, made.stages[0].softness) == ([0.1, 0.1], 0.1)
+    sets, legs = [fs.Photographs(sorted(photos.iterdir()))], [fs.Leg(softness=0.5), fs.Leg()]
+    made = fs.fit_restorer(KEY, sets, steps=legs, sampler_steps=0, softness=0.1)
+    assert (seen, made.stages[0].softness) == ([0.5, 0.1], 0.1)
 
 
 RECIPE = """
@@ -148,7 +148,8 @@ def test_a_recipe_trains_a_restorer_on_photographs_of_any_size(
         (("", ""), ("--set", "mirror=true"), "mirror stay false"),
         (("", ""), ("--set", "Leg.steps=0"), "Leg.steps must be"),
         (("", ""), ("--set", "poolings=7"), "poolings must not be above coarse_blocks"),
-        (("", ""), ("--set", "softness=1e-9"), "softness must be"),
+        (("", ""), ("--set", "LearnedPrior.softness=1e-9"), "softness must be"),
+        (("", ""), ("--set", "Leg.softness=1e-9"), "softness must be"),
         (("", ""), ("--scale", "2"), "leave out --scale"),
         (("", ""), ("--degradation", "area"), "leave out --degradation"),
     ],
