@@ -17,7 +17,7 @@ _WEIGHTS = Download(
 
 
 def resnet() -> ResNet:
-    """Return the stem and the first three stages, each normalisation folded into its convolution."""
+    """Return the stem and three stages, each normalisation folded into its convolution."""
     try:
         from safetensors.numpy import load_file
     except ImportError:
